@@ -1,0 +1,28 @@
+"""Every benchmark, in the order in which they run."""
+
+from bench.catalog import accuracy, filters, memory, overload, reads, scaling, stalls, waiters, writes
+from bench.result import Benchmark
+
+CATALOG: list[Benchmark] = [
+    *reads.HITS,
+    memory.ENTRY_MEMORY,
+    *filters.FILTER_CALLS,
+    memory.FILTER_MEMORY,
+    accuracy.FALSE_POSITIVES,
+    *overload.RATELIMITS,
+    memory.LIMITER_MEMORY,
+    reads.MGET,
+    reads.FILTERED_READ,
+    writes.MISS_THEN_FILL,
+    writes.SETJ,
+    writes.LOCK_THEN_UNLOCK,
+    *reads.OTHER_VERDICTS,
+    *writes.OTHER_WRITES,
+    *filters.OTHER_FILTER_CALLS,
+    *overload.WATCHING,
+    waiters.WAKE_UP,
+    stalls.STALLS,
+    memory.LEASE_TRAFFIC,
+    *scaling.SCALING,
+    waiters.WAKE_UP_SCALING,
+]
