@@ -1,0 +1,66 @@
+"""The origin: a SQLite database of products, behind a small connection pool.
+
+SQLite answers in microseconds, so each query also holds its connection for as long as it would
+across a network. That and the pool are what make an overload felt.
+"""
+
+import queue
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+PRODUCTS = 20_000
+BESTSELLER = 0
+POOL_SIZE = 4
+QUERY_SECONDS = 0.005
+BESTSELLER_QUERY_SECONDS = 0.1
+
+
+def expected_row(product: int) -> bytes | None:
+    """What a caller must get, known without asking the database."""
+    return f"Product {product},{_cents(product)}".encode() if product < PRODUCTS else None
+
+
+def create(path: Path) -> None:
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("CREATE TABLE products (id INTEGER PRIMARY KEY, name TEXT, cents INTEGER)")
+        rows = ((product, f"Product {product}", _cents(product)) for product in range(PRODUCTS))
+        connection.executemany("INSERT INTO products VALUES (?, ?, ?)", rows)
+
+
+def all_rows(path: Path) -> dict[int, bytes]:
+    with closing(sqlite3.connect(path)) as connection:
+        return {row[0]: _encode(row) for row in connection.execute("SELECT * FROM products")}
+
+
+class Pool:
+    """One process's connections. It notes when each query was asked for, before any queueing."""
+
+    def __init__(self, path: Path) -> None:
+        self.asked_at: list[float] = []
+        self._idle: queue.Queue[sqlite3.Connection] = queue.Queue()
+        for _ in range(POOL_SIZE):
+            self._idle.put(sqlite3.connect(path, check_same_thread=False))
+
+    def query(self, product: int) -> bytes | None:
+        self.asked_at.append(time.monotonic())
+        connection = self._idle.get()
+        try:
+            time.sleep(BESTSELLER_QUERY_SECONDS if product == BESTSELLER else QUERY_SECONDS)
+            row = connection.execute("SELECT * FROM products WHERE id = ?", (product,)).fetchone()
+        finally:
+            self._idle.put(connection)
+        return _encode(row) if row else None
+
+    def close(self) -> None:
+        for _ in range(POOL_SIZE):
+            self._idle.get().close()
+
+
+def _encode(row: tuple[int, str, int]) -> bytes:
+    return f"{row[1]},{row[2]}".encode()
+
+
+def _cents(product: int) -> int:
+    return 100 + product * 37 % 9900

@@ -1,0 +1,72 @@
+"""The incident's four phases: what is cached, what callers ask for and when, and what goes wrong."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from demo.caches import REFILL_TTL, Cache, CacheAside, Guarded
+from demo.database import BESTSELLER, BESTSELLER_QUERY_SECONDS, PRODUCTS
+
+POPULAR = range(1, 1501)
+BUDGET = 200
+# A TTL of seconds stands in for one of minutes, so the jitter is wider than the default 10%.
+JITTER_PERCENT = 50
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    story: str
+    caches: Sequence[Cache]
+    # Asked for in this order, evenly over `seconds`, however slow the answers are.
+    requests: Sequence[int]
+    seconds: int
+    cached: Sequence[int] = POPULAR
+    ttl: int = REFILL_TTL
+    flush_at: float | None = None
+
+
+def phases() -> list[Phase]:
+    chance = random.Random(1)
+    crawl = [chance.choice(POPULAR) if chance.random() < 0.05 else PRODUCTS + n for n in range(10_000)]
+    browse = chance.sample(POPULAR, len(POPULAR))  # Each popular product once a second.
+    return [
+        Phase(
+            "crawler",
+            "A crawler walks ids that mostly don't exist",
+            [CacheAside(), Guarded()],
+            crawl,
+            seconds=4,
+        ),
+        Phase(
+            "hot-key",
+            f"A key that all callers read expires; its query takes {BESTSELLER_QUERY_SECONDS * 1000:.0f} ms",
+            [CacheAside(), Guarded()],
+            [BESTSELLER] * 7500,
+            seconds=3,
+            cached=[BESTSELLER],
+            ttl=1,
+        ),
+        Phase(
+            "mass-expiry",
+            f"{len(POPULAR):,} keys that were written together with one TTL expire",
+            [
+                CacheAside(),
+                Guarded(f"cguard, jitter {JITTER_PERCENT}%", JITTER_PERCENT),
+                Guarded(
+                    f"+ stale, budget {BUDGET}/s", JITTER_PERCENT, stale_seconds=60, loads_per_second=BUDGET
+                ),
+            ],
+            browse * 8,
+            seconds=8,
+            ttl=4,
+        ),
+        Phase(
+            "flush",
+            "The cache is flushed, filter and all, so nothing stale is left to serve",
+            [CacheAside(), Guarded(f"cguard, budget {BUDGET}/s", loads_per_second=BUDGET)],
+            browse * 9,
+            seconds=9,
+            flush_at=1,
+        ),
+    ]
