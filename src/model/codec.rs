@@ -1,0 +1,195 @@
+//! Stored bytes: little-endian fields after a version byte. docs/format.md has every layout.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use super::effect::Kind;
+use super::time::{Millis, NEVER};
+use super::token::Token;
+use crate::error::{Error, Result};
+
+pub const FORMAT_VERSION: u8 = 1;
+
+/// A type that keys hold. The server layer derives every persistence callback from this.
+pub trait Stored: Sized + Send + 'static {
+    const TYPE: Type;
+    /// The effect that recreates it in a rewritten AOF.
+    const SNAPSHOT: Kind;
+
+    fn encode(&self, out: &mut Writer);
+    fn decode(input: &mut Reader) -> Result<Self>;
+    fn try_clone(&self) -> Result<Self>;
+    fn heap_bytes(&self) -> usize;
+
+    /// Whether a user's bytes are kept with it.
+    fn has_value(&self) -> bool {
+        false
+    }
+
+    /// Bulk data, stored piece by piece after the encoded state.
+    fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::empty()
+    }
+
+    fn read_chunks<B: AsRef<[u8]>>(&mut self, _next: impl FnMut() -> Result<B>) -> Result<()> {
+        Ok(())
+    }
+
+    /// It is leaving its key, to be freed or to go under another.
+    fn unlinked(&self) {}
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut out = Writer::new();
+        self.encode(&mut out);
+        out.0
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Reader::new(bytes)?.last(Self::decode)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Type {
+    Entry,
+    Filter,
+    Window,
+}
+
+#[cold]
+pub fn corrupt(what: impl Display) -> Error {
+    Error::new(format_args!("stored data is corrupt: {what}"))
+}
+
+pub fn check_version(version: u32) -> Result<()> {
+    match version {
+        0 => Err(corrupt("format version 0")),
+        _ if version > FORMAT_VERSION.into() => Err(Error::new(format_args!(
+            "stored data has format version {version}, from a newer cguard; \
+             this one reads up to {FORMAT_VERSION}, so upgrade it"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+pub struct Writer(Vec<u8>);
+
+impl Writer {
+    #[expect(clippy::new_without_default, reason = "it starts with the version, not empty")]
+    pub fn new() -> Self {
+        let mut bytes = Vec::with_capacity(96);
+        bytes.push(FORMAT_VERSION);
+        Self(bytes)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
+    pub fn u8(&mut self, value: u8) {
+        self.0.push(value);
+    }
+
+    pub fn u32(&mut self, value: u32) {
+        self.0.extend_from_slice(&value.to_le_bytes());
+    }
+
+    pub fn u64(&mut self, value: u64) {
+        self.0.extend_from_slice(&value.to_le_bytes());
+    }
+
+    pub fn i64(&mut self, value: i64) {
+        self.u64(value as u64);
+    }
+
+    pub fn optional<T>(&mut self, value: Option<&T>, encode: impl FnOnce(&T, &mut Self)) {
+        self.u8(value.is_some().into());
+        if let Some(value) = value {
+            encode(value, self);
+        }
+    }
+}
+
+/// Each field is read with the range it must lie in, so none goes unchecked.
+pub struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self> {
+        let mut reader = Self(bytes);
+        check_version(reader.u8("version", 0..=u8::MAX)?.into())?;
+        Ok(reader)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Decodes what must be the end of the input.
+    pub fn last<T>(mut self, decode: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let value = decode(&mut self)?;
+        if self.is_empty() { Ok(value) } else { Err(corrupt("bytes after the last field")) }
+    }
+
+    fn field<const N: usize, T: PartialOrd>(
+        &mut self,
+        name: &str,
+        range: RangeInclusive<T>,
+        from_bytes: fn([u8; N]) -> T,
+    ) -> Result<T> {
+        let (bytes, rest) =
+            self.0.split_first_chunk().ok_or_else(|| corrupt(format_args!("{name} is cut off")))?;
+        self.0 = rest;
+        Some(from_bytes(*bytes))
+            .filter(|value| range.contains(value))
+            .ok_or_else(|| corrupt(format_args!("{name} is out of range")))
+    }
+
+    pub fn u8(&mut self, name: &str, range: RangeInclusive<u8>) -> Result<u8> {
+        self.field(name, range, u8::from_le_bytes)
+    }
+
+    pub fn u32(&mut self, name: &str, range: RangeInclusive<u32>) -> Result<u32> {
+        self.field(name, range, u32::from_le_bytes)
+    }
+
+    pub fn u64(&mut self, name: &str, range: RangeInclusive<u64>) -> Result<u64> {
+        self.field(name, range, u64::from_le_bytes)
+    }
+
+    pub fn i64(&mut self, name: &str, range: RangeInclusive<i64>) -> Result<i64> {
+        self.field(name, range, i64::from_le_bytes)
+    }
+
+    pub fn f64(&mut self, name: &str, range: RangeInclusive<f64>) -> Result<f64> {
+        self.field(name, range, f64::from_le_bytes)
+    }
+
+    pub fn instant(&mut self, name: &str) -> Result<Millis> {
+        self.i64(name, 0..=NEVER)
+    }
+
+    pub fn token(&mut self) -> Result<Token> {
+        Token::new(self.u64("token", 0..=u64::MAX)?).ok_or_else(|| corrupt("token is out of range"))
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        Ok(self.u8(name, 0..=1)? == 1)
+    }
+
+    /// One of `all`, stored as its position.
+    pub fn choice<T: Copy>(&mut self, name: &str, all: &[T]) -> Result<T> {
+        Ok(all[usize::from(self.u8(name, 0..=all.len() as u8 - 1)?)])
+    }
+
+    pub fn optional<T>(
+        &mut self,
+        name: &str,
+        decode: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.flag(name)?.then(|| decode(self)).transpose()
+    }
+}

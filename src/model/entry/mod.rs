@@ -1,0 +1,294 @@
+//! A guarded entry: what is cached under a key, and who is loading it.
+//!
+//! ```text
+//!             grant                 fill               fresh_until          stale_until
+//!  (no key) --------> placeholder --------> fresh -----------------> stale -------------> (no key)
+//!                                             ^        or SOFT         |
+//!                                             +------------------------+
+//!                                                  grant, then fill
+//! ```
+//!
+//! The lease is part of the entry rather than a key beside it, so that any client's `DEL` revokes
+//! it. The value's bytes are kept by the server layer: no rule here depends on them.
+
+mod load;
+#[cfg(test)]
+mod tests;
+
+use load::Load;
+
+use super::codec::{Reader, Stored, Type, Writer};
+use super::effect::{Effect, Kind};
+use super::time::{Millis, NEVER};
+use super::token::Token;
+use crate::error::Result;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Hit,
+    Stale,
+    Negative,
+    Filtered,
+    Miss,
+    Busy,
+    Failed,
+    Shed,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 8] = [
+        Self::Hit,
+        Self::Stale,
+        Self::Negative,
+        Self::Filtered,
+        Self::Miss,
+        Self::Busy,
+        Self::Failed,
+        Self::Shed,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["hit", "stale", "negative", "filtered", "miss", "busy", "failed", "shed"][self as usize]
+    }
+
+    pub fn has_value(self) -> bool {
+        matches!(self, Self::Hit | Self::Stale)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Answer {
+    pub verdict: Verdict,
+    pub ms: Millis,
+}
+
+impl Answer {
+    pub const STALE: Self = Self::new(Verdict::Stale, 0);
+
+    pub const fn new(verdict: Verdict, ms: Millis) -> Self {
+        Self { verdict, ms }
+    }
+}
+
+/// When a reader takes a stale value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum TakeStale {
+    #[default]
+    AtOnce,
+    OnError,
+    Never,
+}
+
+/// What a reader does next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Look {
+    /// Reply with this, and write nothing.
+    Serve(Answer),
+    /// Reply with this, and with a lease if one is to be had.
+    Refresh(Answer),
+    /// Nothing to serve: load, unless `obstacle` (`busy` or `failed`) is in the way.
+    Load { obstacle: Option<Answer>, stale_fallback: bool },
+    /// There is no key: load, if there is room for a placeholder.
+    Cold,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Content {
+    #[default]
+    Nothing,
+    Value,
+    Absence,
+}
+
+/// What a writer stores.
+#[derive(Debug, Clone, Copy)]
+pub struct Fill {
+    pub content: Content,
+    pub ttl: Millis,
+    /// May be 0 or `NEVER`.
+    pub stale_window: Millis,
+    /// How long the load took, if it had a lease.
+    pub took: Option<Millis>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Entry {
+    content: Content,
+    fresh_until: Millis,
+    stale_until: Millis,
+    /// How long before `fresh_until` a reader with `AHEAD` is sent to refresh.
+    lead: u32,
+    /// Boxed, because most entries have none.
+    load: Option<Box<Load>>,
+}
+
+impl Entry {
+    #[inline]
+    pub fn look(&self, now: Millis, take_stale: TakeStale, ahead: bool) -> Look {
+        let fresh_for = self.fresh_until - now;
+        let stale = self.content == Content::Value && now < self.stale_until;
+        let obstacle = || self.load(now).and_then(|load| load.obstacle(now));
+        let serve = |answer, due: bool| match due && obstacle().is_none() {
+            true => Look::Refresh(answer),
+            false => Look::Serve(answer),
+        };
+        match self.content {
+            Content::Value if fresh_for > 0 => {
+                serve(Answer::new(Verdict::Hit, fresh_for), ahead && fresh_for <= self.lead.into())
+            }
+            Content::Absence if fresh_for > 0 => {
+                Look::Serve(Answer::new(Verdict::Negative, fresh_for))
+            }
+            _ if stale && take_stale == TakeStale::AtOnce => serve(Answer::STALE, true),
+            _ => Look::Load {
+                obstacle: obstacle(),
+                stale_fallback: stale && take_stale == TakeStale::OnError,
+            },
+        }
+    }
+
+    /// When Redis may drop the key.
+    pub fn expires_at(&self) -> Millis {
+        self.stale_until.max(self.load.as_ref().map_or(0, |load| load.needed_until()))
+    }
+
+    pub fn effect(&self, kind: Kind) -> Effect {
+        Effect::new(kind, Some(self.expires_at()), |out| self.encode(out))
+    }
+
+    /// The effect of a change to the lease. That sets the key's TTL anew, which must not revive a
+    /// value that an `EXPIRE` had cut short.
+    pub fn leased(&mut self, kind: Kind, key_expires_at: Option<Millis>) -> Effect {
+        self.end_by(key_expires_at.unwrap_or(NEVER));
+        self.effect(kind)
+    }
+
+    pub fn forget_value(&mut self) {
+        if self.has_value() {
+            self.content = Content::Nothing;
+        }
+    }
+
+    pub fn end_by(&mut self, at: Millis) {
+        self.fresh_until = self.fresh_until.min(at);
+        self.stale_until = self.stale_until.min(at);
+    }
+
+    /// `grace` is how long the key outlives the lease, so that a slow load can still fill it.
+    pub fn grant(&mut self, now: Millis, token: Token, lease: Millis, grace: Millis) {
+        if self.load(now).is_none() {
+            self.load = None;
+        }
+        self.load.get_or_insert_default().grant(now, token, lease, grace);
+    }
+
+    pub fn extend(&mut self, now: Millis, token: Token, lease: Millis, grace: Millis) -> bool {
+        self.load_mut(now).is_some_and(|load| load.extend(now, token, lease, grace))
+    }
+
+    pub fn give_up(&mut self, now: Millis, token: Token) -> bool {
+        self.load_mut(now).is_some_and(|load| load.give_up(now, token))
+    }
+
+    pub fn fail(&mut self, now: Millis, token: Token, backoff: Millis) -> bool {
+        self.load_mut(now).is_some_and(|load| load.fail(now, token, backoff))
+    }
+
+    /// How long ago `token` was granted, if it may fill this entry.
+    pub fn accepts(&self, now: Millis, token: Token) -> Option<Millis> {
+        self.load(now)?.age_of(now, token)
+    }
+
+    /// The entry that replaces this one. Only a hold carries over.
+    pub fn filled(&self, now: Millis, fill: Fill) -> Self {
+        let fresh_until = now + fill.ttl;
+        let mut next = Self {
+            content: fill.content,
+            fresh_until,
+            stale_until: (fresh_until + fill.stale_window).min(NEVER),
+            lead: fill.took.map_or(0, |took| lead(took, fill.ttl)),
+            load: None,
+        };
+        if let Some(hold_until) = self.hold_until(now) {
+            next.end_by(hold_until);
+            // A refresh begun during the hold would be cut off at the same instant.
+            next.lead = 0;
+            next.load = Some(Load::holding(hold_until));
+        }
+        next
+    }
+
+    /// What is left after `INVALIDATE`, if anything.
+    pub fn invalidated(&self, now: Millis, soft: bool, hold: Option<Millis>) -> Option<Self> {
+        let hold_until = self.hold_until(now).max(hold.map(|hold| now + hold));
+        let mut next = Self { load: hold_until.map(Load::holding), ..Self::default() };
+        let stale_until = match self.stale_until {
+            NEVER => NEVER,
+            // The window keeps its length, so it closes as much earlier as it now opens.
+            until => until - (self.fresh_until - now).max(0),
+        };
+        if soft && self.content == Content::Value && now < stale_until {
+            next.content = Content::Value;
+            next.stale_until = stale_until;
+        }
+        (now < next.expires_at()).then_some(next)
+    }
+
+    fn hold_until(&self, now: Millis) -> Option<Millis> {
+        self.load(now)?.hold_until()
+    }
+
+    /// The end of a hold is a second invalidation: it voids all that began before it.
+    fn load(&self, now: Millis) -> Option<&Load> {
+        self.load.as_deref().filter(|load| !load.is_void(now))
+    }
+
+    fn load_mut(&mut self, now: Millis) -> Option<&mut Load> {
+        self.load.as_deref_mut().filter(|load| !load.is_void(now))
+    }
+}
+
+/// Three load times absorb a slow load. The floor lets a key with a quick load and a few reads a
+/// second be caught; the ceiling keeps a slow one from being reloaded without pause.
+fn lead(took: Millis, ttl: Millis) -> u32 {
+    let lead = (3 * took).max((ttl / 10).min(1000)).min(ttl / 2);
+    u32::try_from(lead).unwrap_or(u32::MAX)
+}
+
+impl Stored for Entry {
+    const TYPE: Type = Type::Entry;
+    const SNAPSHOT: Kind = Kind::EntrySnapshot;
+
+    fn encode(&self, out: &mut Writer) {
+        out.u8(self.content as u8);
+        out.i64(self.fresh_until);
+        out.i64(self.stale_until);
+        out.u32(self.lead);
+        out.optional(self.load.as_deref(), Load::encode);
+    }
+
+    fn decode(input: &mut Reader) -> Result<Self> {
+        let content =
+            input.choice("content", &[Content::Nothing, Content::Value, Content::Absence])?;
+        let fresh_until = input.instant("freshness")?;
+        Ok(Self {
+            content,
+            fresh_until,
+            stale_until: input.i64("stale window", fresh_until..=NEVER)?,
+            lead: input.u32("lead", 0..=u32::MAX)?,
+            load: input.optional("load", Load::decode)?.map(Box::new),
+        })
+    }
+
+    fn try_clone(&self) -> Result<Self> {
+        Ok(self.clone())
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.load.as_deref().map_or(0, Load::bytes)
+    }
+
+    fn has_value(&self) -> bool {
+        self.content == Content::Value
+    }
+}

@@ -1,0 +1,145 @@
+//! A filter as bytes: a small outline of its generations and layers, then their bits in chunks.
+//!
+//! Replicas get the outline whenever it changes, and keep the bits of the layers they have.
+
+use std::cell::Cell;
+
+use super::layer::{Hash, Layer};
+use super::{Filter, Generation, Progress, Rebuild};
+use crate::error::Result;
+use crate::model::codec::{Reader, Stored, Type, Writer, corrupt};
+use crate::model::effect::Kind;
+
+impl Filter {
+    fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.live.layers.iter().chain(self.next().into_iter().flat_map(|next| &next.layers))
+    }
+
+    fn layers_mut(&mut self) -> impl Iterator<Item = &mut Layer> {
+        let next = self.rebuild.iter_mut().flat_map(|rebuild| &mut rebuild.next);
+        self.live.layers.iter_mut().chain(next.flat_map(|next| &mut next.layers))
+    }
+
+    /// Gives a decoded outline empty bits, for `write_chunk` to fill.
+    pub fn allocate(&mut self) -> Result<()> {
+        self.layers_mut().try_for_each(Layer::allocate)
+    }
+
+    pub fn write_chunk(&mut self, mut index: usize, chunk: &[u8]) -> Result<()> {
+        for layer in self.layers_mut() {
+            match index.checked_sub(layer.chunk_count()) {
+                None => return layer.write_chunk(index, chunk),
+                Some(later) => index = later,
+            }
+        }
+        Err(corrupt("a chunk of bits is past the end"))
+    }
+
+    /// Gives a decoded outline the bits of the filter that it replaces. On an error, that one is whole.
+    pub fn adopt(&mut self, mut old: Option<&mut Self>) -> Result<()> {
+        let (mut lost_items, mut sources) = (false, Vec::new());
+        for layer in self.layers_mut() {
+            let source =
+                old.as_deref().and_then(|old| old.layers().position(|it| layer.is_same_as(it)));
+            if source.is_none() || sources.contains(&source) {
+                lost_items |= layer.items > 0;
+                layer.allocate()?;
+            }
+            sources.push(source);
+        }
+        for (layer, source) in self.layers_mut().zip(sources) {
+            let source =
+                old.as_deref_mut().zip(source).and_then(|(old, n)| old.layers_mut().nth(n));
+            if let Some(source) = source.filter(|_| layer.chunk_count() == 0) {
+                layer.take_bits(source);
+            }
+        }
+        // A replica that evicted the key must not pass its empty copy off as complete.
+        if lost_items {
+            self.progress = Progress::Partial;
+        }
+        Ok(())
+    }
+}
+
+impl Hash {
+    pub fn encode_all(hashes: &[Self], out: &mut Writer) {
+        out.reserve(size_of_val(hashes));
+        for hash in hashes {
+            out.u64(hash.0);
+            out.u64(hash.1);
+        }
+    }
+
+    pub fn decode(input: &mut Reader) -> Result<Self> {
+        Ok(Self(input.u64("hash", 0..=u64::MAX)?, input.u64("hash", 0..=u64::MAX)?))
+    }
+}
+
+impl Rebuild {
+    fn encode(&self, out: &mut Writer) {
+        out.u64(self.token.get());
+        out.i64(self.lease_until);
+        out.u8(self.overflowed.into());
+        out.optional(self.next.as_ref(), Generation::encode);
+    }
+
+    fn decode(input: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            token: input.token()?,
+            lease_until: input.instant("rebuild lease")?,
+            overflowed: input.flag("rebuild overflow")?,
+            next: input.optional("generation", Generation::decode)?,
+            began_in: Cell::new(0),
+        })
+    }
+}
+
+impl Stored for Filter {
+    const TYPE: Type = Type::Filter;
+    const SNAPSHOT: Kind = Kind::FilterSnapshot;
+
+    fn encode(&self, out: &mut Writer) {
+        out.u64(self.seed);
+        out.u8(self.progress as u8);
+        self.live.encode(out);
+        out.optional(self.rebuild.as_ref(), Rebuild::encode);
+    }
+
+    fn decode(input: &mut Reader) -> Result<Self> {
+        use Progress::{Committed, Loading, Overflowed, Partial};
+        Ok(Self {
+            seed: input.u64("seed", 0..=u64::MAX)?,
+            progress: input.choice("state", &[Loading, Committed, Partial, Overflowed])?,
+            live: Generation::decode(input)?,
+            rebuild: input.optional("rebuild", Rebuild::decode)?,
+            confirmed_in: Cell::new(0),
+        })
+    }
+
+    /// A copy is a snapshot, and as unconfirmed as a restored one.
+    fn try_clone(&self) -> Result<Self> {
+        let mut copy = Self::from_bytes(&self.to_bytes())?;
+        let mut chunks = self.chunks();
+        copy.read_chunks(|| Ok(chunks.next().unwrap_or_default()))?;
+        Ok(copy)
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.layers().map(|layer| size_of::<Layer>() + layer.heap_bytes()).sum()
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+        self.layers().flat_map(Layer::chunks)
+    }
+
+    fn read_chunks<B: AsRef<[u8]>>(&mut self, mut next: impl FnMut() -> Result<B>) -> Result<()> {
+        self.layers_mut().try_for_each(|layer| layer.read_chunks(&mut next))
+    }
+
+    /// Adds made under its next name did not reach it.
+    fn unlinked(&self) {
+        self.confirmed_in.set(0);
+        self.rebuild.iter().for_each(|rebuild| rebuild.began_in.set(0));
+    }
+}

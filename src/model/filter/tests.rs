@@ -1,0 +1,179 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::model::codec::Stored;
+use crate::model::seeded;
+
+const PRIMARY: Lineage = Lineage { epoch: 1, replica: false, trust_loaded: false };
+
+struct Capped(u64, fastrand::Rng);
+
+impl Supply for Capped {
+    fn permit(&mut self, held: u64, more: u64) -> Result<()> {
+        if held + more <= self.0 { Ok(()) } else { Err(Error::new("over the cap")) }
+    }
+
+    fn random(&mut self) -> u64 {
+        self.1.u64(..)
+    }
+}
+
+fn supply(cap: u64) -> Capped {
+    Capped(cap, fastrand::Rng::with_seed(1))
+}
+
+/// Whether the add was acknowledged.
+fn add(filter: &mut Filter, item: &[u8], supply: &mut Capped) -> bool {
+    let hash = filter.hash(item);
+    let taken = !filter.lacks_room_for(hash) || filter.make_room(hash, supply).refusal.is_none();
+    if taken {
+        filter.add(hash);
+    }
+    taken
+}
+
+fn sequential(n: u64) -> String {
+    n.to_string()
+}
+
+fn prefixed(n: u64) -> String {
+    format!("user:{n}")
+}
+
+fn uuid(n: u64) -> String {
+    let hex = format!("{:032x}", fastrand::Rng::with_seed(n).u128(..));
+    format!("{}-{}-4{}-{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[16..20], &hex[20..])
+}
+
+#[test]
+fn the_error_rate_holds_at_capacity_and_through_growth() {
+    let cases =
+        [(1e-2, 0, 1), (1e-3, 0, 1), (1e-4, 0, 1), (1e-2, 2, 100), (1e-3, 2, 10), (1e-2, 1, 30)];
+    for id in [sequential, prefixed, uuid] {
+        for (error_rate, expansion, growth) in cases {
+            let (capacity, supply) = (20_000 / growth, &mut supply(u64::MAX));
+            let plan = Plan { error_rate, capacity, expansion };
+            let mut filter = Filter::new(plan, Progress::Loading, supply).unwrap();
+            let passes = |filter: &Filter, n| filter.contains(filter.hash(id(n).as_bytes()));
+            assert!((0..20_000).all(|n| add(&mut filter, id(n).as_bytes(), supply)));
+            assert!((0..20_000).all(|n| passes(&filter, n)));
+            let trials = (300.0 / error_rate) as u64;
+            let wrong = (20_000..20_000 + trials).filter(|&n| passes(&filter, n)).count();
+            let (measured, estimated) =
+                (wrong as f64 / trials as f64, filter.live.estimated_error_rate());
+            assert!(measured <= error_rate, "{plan:?}: {measured}");
+            assert!(
+                (0.6..1.4).contains(&(measured / estimated)),
+                "{plan:?}: {measured} {estimated}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_error_rate_has_a_shape_that_meets_it() {
+    for exponent in 0..=44 {
+        let error_rate = 0.9 * 10f64.powf(-f64::from(exponent) / 2.0);
+        for capacity in [1, 100, 1 << 30] {
+            let shape = shape::Shape::new(capacity, error_rate);
+            assert!(shape.error_rate(capacity) <= error_rate, "{shape:?}");
+            assert!(shape.bytes() <= 64 + 100 * capacity, "{shape:?}");
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    Add(u16),
+    Evict,
+    Snapshot,
+    Restart,
+    Promote,
+    Rebuild(u64, u32),
+    /// The rebuilder adds this many of the ids it read.
+    Feed(usize),
+    Abandon,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        12 => any::<u16>().prop_map(Step::Add),
+        1 => Just(Step::Evict),
+        1 => Just(Step::Snapshot),
+        1 => Just(Step::Restart),
+        1 => Just(Step::Promote),
+        3 => (1..60u64, 0..3u32).prop_map(|(capacity, expansion)| Step::Rebuild(capacity, expansion)),
+        8 => (1..40usize).prop_map(Step::Feed),
+        1 => Just(Step::Abandon),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn the_gate_never_turns_away_a_row(steps in prop::collection::vec(step(), 1..150)) {
+        let (supply, mut lineage) = (&mut supply(400), PRIMARY);
+        let small = Plan { error_rate: 0.01, capacity: 4, expansion: 2 };
+        let (mut key, mut snapshot): (Option<Filter>, Option<Filter>) = (None, None);
+        let (mut rows, mut rebuilder) = (BTreeSet::new(), None::<(Token, Vec<u16>)>);
+        let copy = |filter: &Option<Filter>| filter.as_ref().map(|it| it.try_clone().unwrap());
+        for (now, step) in (1..).zip(steps) {
+            let mut feed = |key: &mut Option<Filter>, id: u16| {
+                let filter = key.get_or_insert_with(|| Filter::new(small, Progress::Partial, supply).unwrap());
+                add(filter, &id.to_le_bytes(), supply);
+            };
+            match step {
+                Step::Add(id) => {
+                    rows.insert(id);
+                    feed(&mut key, id);
+                }
+                Step::Evict => key = None,
+                Step::Snapshot => snapshot = copy(&key),
+                Step::Restart => key = copy(&snapshot),
+                Step::Promote => lineage.epoch += 1,
+                Step::Rebuild(capacity, expansion) => {
+                    let (plan, token) = (Plan { capacity, expansion, ..small }, Token::after(0, now));
+                    let next = key.is_some().then(|| Generation::new(plan, supply).unwrap());
+                    key.get_or_insert_with(|| Filter::new(plan, Progress::Partial, supply).unwrap())
+                        .begin_rebuild(next, token, now, lineage);
+                    rebuilder = Some((token, rows.iter().copied().collect()));
+                }
+                Step::Feed(count) => {
+                    if let Some((token, ids)) = &mut rebuilder {
+                        ids.drain(..count.min(ids.len())).for_each(|id| feed(&mut key, id));
+                        if let Some(filter) = key.as_mut().filter(|_| ids.is_empty()) {
+                            let sound = filter.extend_rebuild(*token, now, lineage);
+                            prop_assert_eq!(filter.commit_rebuild(*token, lineage).is_ok(), sound);
+                            prop_assert!(!sound || filter.state(lineage) == State::Gating);
+                        }
+                    }
+                }
+                Step::Abandon => {
+                    if let Some((filter, (token, _))) = key.as_mut().zip(rebuilder.take()) {
+                        filter.abandon_rebuild(token);
+                    }
+                }
+            }
+            if let Some(filter) = key.as_ref().filter(|it| it.state(lineage) == State::Gating) {
+                prop_assert!(rows.iter().all(|id| filter.contains(filter.hash(&id.to_le_bytes()))));
+            }
+        }
+    }
+}
+
+#[test]
+fn an_outline_without_its_bits_is_partial() {
+    let (plan, supply) = (Plan { error_rate: 0.01, capacity: 4, expansion: 2 }, &mut supply(1000));
+    let mut filter = Filter::new(plan, Progress::Committed, supply).unwrap();
+    add(&mut filter, b"a", supply);
+    let outline = filter.to_bytes();
+    for (old, progress) in [(None, Progress::Partial), (Some(&mut filter), Progress::Committed)] {
+        let mut replica = Filter::from_bytes(&outline).unwrap();
+        replica.adopt(old).unwrap();
+        assert_eq!(replica.progress, progress);
+        assert_eq!(replica.contains(replica.hash(b"a")), progress == Progress::Committed);
+    }
+}

@@ -1,0 +1,44 @@
+//! Tokens for leases, locks and rebuilds.
+//!
+//! A token is the time of its grant in microseconds, raised where needed to exceed the one before.
+//! A counter would have to be saved with every snapshot, which would make even an empty snapshot
+//! unloadable without the module.
+
+use super::time::{Micros, Millis};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Token(u64);
+
+impl Token {
+    /// The largest integer that Lua and JavaScript hold exactly.
+    pub const MAX: u64 = (1 << 53) - 1;
+
+    pub fn new(number: u64) -> Option<Self> {
+        (1..=Self::MAX).contains(&number).then_some(Self(number))
+    }
+
+    pub fn after(previous: u64, now: Micros) -> Self {
+        Self((previous + 1).max(now as u64).min(Self::MAX))
+    }
+
+    pub fn get(self) -> u64 {
+        self.0
+    }
+
+    /// Roughly how long after `earlier` this one was granted.
+    pub fn since(self, earlier: Self) -> Millis {
+        (self.0.saturating_sub(earlier.0) / 1000) as Millis
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_follow_the_clock_but_never_back() {
+        assert_eq!(Token::after(0, 500).get(), 500);
+        assert_eq!(Token::after(500, 500).get(), 501);
+        assert_eq!(Token::after(501, 20).get(), 502);
+    }
+}
