@@ -1,0 +1,96 @@
+//! The internal commands. `_APPLY` replays an effect from a primary or the AOF.
+
+use super::args::Args;
+use super::write;
+use crate::error::{Error, Result};
+use crate::model::codec::{Reader, Stored};
+use crate::model::effect::{Effect, Kind};
+use crate::model::entry::Entry;
+use crate::model::filter::{Filter, Hash};
+use crate::model::window::{Spend, Window};
+use crate::server::{self, Access, Arg, Call, Command, Keys, Packed, Role, Str, WriteKey};
+
+pub const APPLY: Command = Command {
+    name: server::APPLY,
+    summary: "Internal: carries an effect to replicas and the AOF.",
+    complexity: "O(N) in the size of the effect",
+    role: Role::Write,
+    keys: Keys::First(Access::Write),
+    args: &[Arg::KEY, Arg::text("effect"), Arg::text("bytes").optional()],
+    run: apply,
+};
+
+pub const PROBE: Command = Command {
+    name: server::PROBE,
+    summary: "Internal: does nothing, if the server would take a write.",
+    complexity: "O(1)",
+    role: Role::Store,
+    keys: Keys::First(Access::Write),
+    args: &[Arg::KEY],
+    run: |call| {
+        refuse_clients(server::is_probing())?;
+        call.reply.ok();
+        Ok(())
+    },
+};
+
+fn refuse_clients(internal: bool) -> Result<()> {
+    internal
+        .then_some(())
+        .ok_or_else(|| Error::new("this command is internal to cguard, and refuses clients"))
+}
+
+fn apply(call: &mut Call) -> Result<()> {
+    refuse_clients(call.server.is_replaying())?;
+    let mut args = Args::of(call);
+    let (name, payload) = (args.next("key")?, args.next("effect")?);
+    let bytes = args.optional(|args| args.next("bytes"))?.map_or(&[][..], Str::bytes);
+    args.end()?;
+    let (kind, expires_at, body) = Effect::open(payload.bytes())?;
+    let mut key = call.db.write(name);
+    replay(&mut key, kind, body, bytes)?;
+    key.commit_replayed(kind.event(), expires_at);
+    call.reply.ok();
+    Ok(())
+}
+
+fn replay(key: &mut WriteKey, kind: Kind, mut body: Reader, bytes: &[u8]) -> Result<()> {
+    match kind {
+        Kind::EntrySnapshot | Kind::Set | Kind::SetNull => {
+            key.put(Packed::new(body.last(Entry::decode)?, bytes)?)
+        }
+        Kind::Lease | Kind::Fail | Kind::Invalidate => {
+            write::update(key, body.last(Entry::decode)?)?
+        }
+        Kind::WindowSnapshot => key.put(Packed::new(body.last(Window::decode)?, &[])?),
+        Kind::Spend => {
+            let spend = body.last(Spend::decode)?;
+            key.get_or_put(|| Ok(Window::default()))?.record(spend);
+        }
+        Kind::FilterSnapshot => {
+            let mut filter = body.last(Filter::decode)?;
+            filter.allocate()?;
+            key.put(Packed::new(filter, &[])?);
+        }
+        Kind::Reserve | Kind::Grow | Kind::Overflow | Kind::Rebuild | Kind::Commit => {
+            let mut filter = body.last(Filter::decode)?;
+            filter.adopt(key.get_mut()?)?;
+            match key.get_mut()? {
+                Some(old) => *old = filter,
+                None => key.put(Packed::new(filter, &[])?),
+            }
+        }
+        // A replica that evicts may have lost the filter. Then there is nothing to keep complete.
+        Kind::FilterChunk => {
+            let index = body.last(|body| body.u32("chunk", 0..=u32::MAX))? as usize;
+            key.get_mut::<Filter>()?.map_or(Ok(()), |filter| filter.write_chunk(index, bytes))?;
+        }
+        Kind::Add => {
+            let Some(filter) = key.get_mut::<Filter>()? else { return Ok(()) };
+            while !body.is_empty() {
+                filter.add(Hash::decode(&mut body)?);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! `BF.RESERVE`, and adding and looking up items.
+
+use std::hash::{BuildHasher, RandomState};
+
+use super::args::Args;
+use crate::config;
+use crate::error::{Error, Result};
+use crate::model::codec::Stored;
+use crate::model::effect::{Effect, Kind};
+use crate::model::filter::{Filter, Hash, MAX_EXPANSION, Plan, Progress, Supply};
+use crate::model::number;
+use crate::server::{
+    Access, Arg, ArgKind, Call, Command, Keys, Packed, Reply, Role, Server, Str, prefetch,
+};
+
+pub const ITEM: Arg = Arg::text("item");
+pub const ERROR_RATE: Arg = Arg::new("error_rate", ArgKind::Decimal);
+pub const CAPACITY: Arg = Arg::integer("capacity");
+pub const PER_ITEM: &str = "O(N) in the number of items";
+
+pub const RESERVE: Command = Command {
+    name: c"cguard.bf.reserve",
+    summary: "Creates an empty filter.",
+    complexity: "O(1)",
+    role: Role::Store,
+    keys: Keys::First(Access::Write),
+    args: &[
+        Arg::KEY,
+        ERROR_RATE,
+        CAPACITY,
+        Arg::integer("n").after("EXPANSION").optional(),
+        Arg::flag("nonscaling", "NONSCALING").optional(),
+    ],
+    run: reserve,
+};
+
+/// Not `Role::Store`: a filter must see every add that it cannot take, so that it stops gating.
+pub const ADD: Command = Command {
+    name: c"cguard.bf.add",
+    summary: "Adds an item to a filter.",
+    complexity: "O(1)",
+    role: Role::Write,
+    keys: Keys::First(Access::Write),
+    args: &[Arg::KEY, ITEM],
+    run: |call| add(call, |_, _| {}),
+};
+
+pub const MADD: Command = Command {
+    name: c"cguard.bf.madd",
+    summary: "Adds items to a filter.",
+    complexity: PER_ITEM,
+    args: &[Arg::KEY, ITEM.multiple()],
+    run: |call| add(call, |reply, len| reply.array(len)),
+    ..ADD
+};
+
+pub const EXISTS: Command = Command {
+    name: c"cguard.bf.exists",
+    summary: "Tells whether a filter may hold an item.",
+    complexity: "O(1)",
+    role: Role::Read,
+    keys: Keys::First(Access::Read),
+    args: &[Arg::KEY, ITEM],
+    run: |call| exists(call, |_, _| {}),
+};
+
+pub const MEXISTS: Command = Command {
+    name: c"cguard.bf.mexists",
+    summary: "Tells whether a filter may hold each item.",
+    complexity: PER_ITEM,
+    args: &[Arg::KEY, ITEM.multiple()],
+    run: |call| exists(call, |reply, len| reply.array(len)),
+    ..EXISTS
+};
+
+impl Supply for Server<'_> {
+    fn permit(&mut self, held: u64, more: u64) -> Result<()> {
+        let (needed, cap) = (held.saturating_add(more), config::FILTER_MAX_BYTES.get());
+        if needed > cap {
+            return Err(Error::new(format_args!(
+                "the filter would take {needed} bytes, over the cap cguard.filter-max-bytes ({cap})"
+            )));
+        }
+        self.check_room_for(more)
+    }
+
+    /// Seeded by the system, so that nobody can work out which made-up ids will pass.
+    fn random(&mut self) -> u64 {
+        RandomState::new().hash_one(())
+    }
+}
+
+pub fn default_plan() -> Plan {
+    Plan {
+        error_rate: config::FILTER_ERROR_RATE.decimal(),
+        capacity: config::FILTER_CAPACITY.get(),
+        expansion: config::FILTER_EXPANSION.get() as u32,
+    }
+}
+
+pub fn parse_size(args: &mut Args) -> Result<(f64, u64)> {
+    let error_rate = number::error_rate("error_rate", args.next("error_rate")?.bytes())?;
+    Ok((error_rate, args.integer("capacity", 1..=i64::MAX as u64)?))
+}
+
+/// The effect of any change but an add.
+pub fn outline(kind: Kind, filter: &Filter) -> Effect {
+    Effect::new(kind, None, |out| filter.encode(out))
+}
+
+fn reserve(call: &mut Call) -> Result<()> {
+    let mut args = Args::of(call);
+    let (name, (error_rate, capacity)) = (args.next("key")?, parse_size(&mut args)?);
+    let (mut expansion, mut scaling) = (None, true);
+    while let Some(option) = args.option()? {
+        match option {
+            "EXPANSION" => expansion = Some(args.integer(option, 0..=MAX_EXPANSION.into())? as u32),
+            _ => scaling = false,
+        }
+    }
+    let expansion = match (expansion, scaling) {
+        (Some(1..), false) => return Err(Error::new("give only one of EXPANSION and NONSCALING")),
+        (_, false) => 0,
+        (given, true) => given.unwrap_or(default_plan().expansion),
+    };
+    let mut key = call.db.write(name);
+    if key.get::<Filter>()?.is_some() {
+        return Err(Error::new("item exists"));
+    }
+    let filter =
+        Filter::new(Plan { error_rate, capacity, expansion }, Progress::Loading, &mut call.server)?;
+    let effect = outline(Kind::Reserve, &filter);
+    key.put(Packed::new(filter, &[])?);
+    key.commit(&[effect], None);
+    call.reply.ok();
+    Ok(())
+}
+
+/// Hashes items some way ahead of their use, and starts loading their cache lines meanwhile.
+struct Lookahead<'a> {
+    items: &'a [Str<'a>],
+    hashes: [Hash; Lookahead::DISTANCE],
+    hashed: usize,
+    taken: usize,
+}
+
+impl<'a> Lookahead<'a> {
+    const DISTANCE: usize = 16;
+
+    #[inline]
+    fn new(items: &'a [Str<'a>]) -> Self {
+        Self { items, hashes: [Hash(0, 0); Lookahead::DISTANCE], hashed: 0, taken: 0 }
+    }
+
+    #[inline]
+    fn next(&mut self, filter: &Filter, warm: impl Fn(Hash)) -> Option<Hash> {
+        while self.hashed < self.items.len().min(self.taken + Self::DISTANCE) {
+            let hash = filter.hash(self.items[self.hashed].bytes());
+            warm(hash);
+            self.hashes[self.hashed % Self::DISTANCE] = hash;
+            self.hashed += 1;
+        }
+        self.taken += 1;
+        (self.taken <= self.hashed).then(|| self.hashes[(self.taken - 1) % Self::DISTANCE])
+    }
+}
+
+/// Replies 1 or 0 for each item.
+#[inline]
+pub fn reply_contains(reply: Reply, filter: &Filter, items: &[Str]) {
+    let mut hashes = Lookahead::new(items);
+    while let Some(hash) = hashes.next(filter, |hash| filter.visit_lines(hash, prefetch)) {
+        reply.integer(filter.contains(hash));
+    }
+}
+
+/// `begin` starts a reply of so many answers.
+#[inline]
+fn exists(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
+    let (key, items) = (call.db.read(call.args[1]), &call.args[2..]);
+    let filter = key.get::<Filter>()?;
+    begin(call.reply, items.len());
+    match filter {
+        Some(filter) => reply_contains(call.reply, filter, items),
+        None => items.iter().for_each(|_| call.reply.integer(0)),
+    }
+    Ok(())
+}
+
+/// Replicas get hashes rather than items, and only those that set a bit.
+fn flush(changed: &mut Vec<Hash>, effects: &mut Vec<Effect>) {
+    if !changed.is_empty() {
+        effects.push(Effect::new(Kind::Add, None, |out| Hash::encode_all(changed, out)));
+        changed.clear();
+    }
+}
+
+#[inline]
+fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
+    let (mut key, items) = (call.db.write(call.args[1]), &call.args[2..]);
+    let created = key.get::<Filter>()?.is_none();
+    let filter =
+        key.get_or_put(|| Filter::new(default_plan(), Progress::Partial, &mut call.server))?;
+    let mut effects = Vec::from_iter(created.then(|| outline(Kind::Reserve, filter)));
+    let (mut answers, mut changed) =
+        (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
+    let (mut hashes, mut refusal) = (Lookahead::new(items), None);
+    while let Some(hash) = hashes.next(filter, |hash| {
+        filter.visit_lines(hash, prefetch);
+        filter.visit_rebuild_lines(hash, prefetch);
+    }) {
+        if filter.lacks_room_for(hash) {
+            let room = filter.make_room(hash, &mut call.server);
+            if room.grew || room.overflowed {
+                flush(&mut changed, &mut effects);
+                effects.push(outline(
+                    if room.overflowed { Kind::Overflow } else { Kind::Grow },
+                    filter,
+                ));
+            }
+            refusal = room.refusal;
+            if refusal.is_some() {
+                break;
+            }
+        }
+        let added = filter.add(hash);
+        answers.push(added.new);
+        if added.changed {
+            changed.push(hash);
+        }
+    }
+    flush(&mut changed, &mut effects);
+    if !effects.is_empty() {
+        key.commit(&effects, None);
+    }
+    begin(call.reply, answers.len() + usize::from(refusal.is_some()));
+    answers.into_iter().for_each(|new| call.reply.integer(new));
+    refusal.inspect(|error| call.reply.error(error));
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! The commands. Each has its declaration, parser and handler side by side.
+
+mod apply;
+mod args;
+mod filter;
+mod filter_info;
+mod gate;
+mod lock;
+mod ratelimit;
+mod read;
+mod rebuild;
+mod watch;
+mod write;
+
+pub use watch::{info, tick};
+
+use crate::server::{Command, CommandTable};
+
+pub struct Table;
+
+impl CommandTable for Table {
+    const ALL: &'static [&'static Command] = &[
+        &read::GET,
+        &read::GET_RO,
+        &read::MGET,
+        &write::SETJ,
+        &write::SET,
+        &write::SETNULL,
+        &write::FAIL,
+        &write::INVALIDATE,
+        &lock::LOCK,
+        &lock::UNLOCK,
+        &lock::EXTEND,
+        &filter::RESERVE,
+        &filter::ADD,
+        &filter::MADD,
+        &filter::EXISTS,
+        &filter::MEXISTS,
+        &gate::CHECK,
+        &filter_info::CARD,
+        &filter_info::INFO,
+        &rebuild::REBUILD,
+        &rebuild::COMMIT,
+        &ratelimit::RATELIMIT,
+        &watch::HOTKEYS,
+        &watch::HEALTH,
+        &apply::APPLY,
+        &apply::PROBE,
+    ];
+}

@@ -1,0 +1,30 @@
+//! cguard: a Redis module that keeps a cache's failures away from the database behind it.
+//!
+//! Imports run one way: `commands` -> `server` -> `model`. Only `server` may be unsafe.
+
+mod commands;
+mod config;
+pub mod error;
+pub mod model;
+#[allow(unsafe_code)]
+mod server;
+mod stats;
+
+use error::Result;
+use model::entry::Entry;
+use model::filter::Filter;
+use model::window::Window;
+use server::Startup;
+
+server::entry_point!(start);
+
+fn start(server: &Startup) -> Result<()> {
+    // First, so that a bad setting fails the load before anything else is registered.
+    server.register_settings(config::ALL)?;
+    server.register_type::<Entry>()?;
+    server.register_type::<Filter>()?;
+    server.register_type::<Window>()?;
+    server.register_commands::<commands::Table>()?;
+    server.register_info(commands::info)?;
+    server.subscribe(commands::tick)
+}

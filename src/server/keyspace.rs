@@ -1,0 +1,319 @@
+//! Typed access to keys. Each write ends in one call that sets the TTL, replicates, notifies and
+//! wakes waiters, so that none of these can be forgotten.
+//!
+//! A key borrows its `Db`, so only one is open at a time: opening another can expire a key, or
+//! run another module's code, and so free what an open one points to.
+
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
+
+use redis_module::raw;
+
+use super::datatype::handle;
+use super::packed::Packed;
+use super::string::OwnedStr;
+use super::{Server, Str, blocking, prefetch};
+use crate::error::{Error, Result};
+use crate::model::codec::Stored;
+use crate::model::effect::Effect;
+use crate::model::queues::Place;
+use crate::model::time::{Millis, NEVER};
+
+pub const APPLY: &CStr = c"cguard._apply";
+
+/// Redis 7.0 knows only the first of these, and ignores the others.
+const QUIETLY: u32 = raw::REDISMODULE_OPEN_KEY_NOTOUCH
+    | raw::REDISMODULE_OPEN_KEY_NOSTATS
+    | raw::REDISMODULE_OPEN_KEY_NONOTIFY;
+
+pub struct Value<'a, T> {
+    pub head: &'a T,
+    pub bytes: &'a [u8],
+}
+
+/// What a key holds, for a caller that wants a `T` or a string.
+pub enum Held<'a, T> {
+    Nothing,
+    Text,
+    Own(Value<'a, T>),
+    Other,
+}
+
+/// The selected database.
+pub struct Db<'a> {
+    server: Server<'a>,
+    read_mode: u32,
+    /// Keys that were written and have waiters.
+    pub(super) woken: Vec<Place>,
+}
+
+impl<'a> Db<'a> {
+    #[inline]
+    pub(super) fn new(server: Server<'a>) -> Self {
+        Self { server, read_mode: raw::REDISMODULE_READ, woken: Vec::new() }
+    }
+
+    /// Later reads repeat earlier ones, and should not count as hits, misses or use.
+    pub fn be_quiet(&mut self) {
+        self.read_mode |= QUIETLY;
+    }
+
+    #[inline]
+    fn open<'k>(&self, name: Str<'k>, mode: u32) -> Key<'k>
+    where
+        'a: 'k,
+    {
+        // SAFETY: the context and the name outlive the key.
+        let raw =
+            unsafe { api!(RedisModule_OpenKey(self.server.ctx(), name.raw(), mode as c_int)) };
+        Key { raw, name, server: self.server }
+    }
+
+    #[inline]
+    pub fn read<'k>(&'k mut self, name: Str<'k>) -> Key<'k> {
+        self.open(name, self.read_mode)
+    }
+
+    /// Opening changes nothing by itself: `WATCH` and tracking hear only of commits.
+    #[inline]
+    pub fn write<'k>(&'k mut self, name: Str<'k>) -> WriteKey<'k> {
+        let key = self.open(name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE);
+        WriteKey { key, woken: &mut self.woken }
+    }
+
+    /// Opens many keys at once. Only for a command, whose clock stands still, so that none of them
+    /// can expire while the others open.
+    pub fn read_all<'k>(&'k mut self, names: &[Str<'k>]) -> Vec<Key<'k>> {
+        names.iter().map(|&name| self.open(name, self.read_mode)).collect()
+    }
+}
+
+pub struct Key<'k> {
+    /// Null for a missing key that was opened for reading. The API takes that as an empty key.
+    raw: *mut raw::RedisModuleKey,
+    name: Str<'k>,
+    server: Server<'k>,
+}
+
+impl Key<'_> {
+    #[inline]
+    fn block<T: Stored>(&self) -> Option<*mut std::ffi::c_void> {
+        // SAFETY: the key is open or null.
+        unsafe {
+            (api!(RedisModule_ModuleTypeGetType(self.raw)) == handle::<T>())
+                .then(|| api!(RedisModule_ModuleTypeGetValue(self.raw)))
+        }
+    }
+
+    /// Not an enum, because new servers add types.
+    #[inline]
+    fn type_number(&self) -> isize {
+        // SAFETY: the key is open or null.
+        unsafe { api!(RedisModule_KeyType(self.raw)) as isize }
+    }
+
+    #[inline]
+    pub fn exists(&self) -> bool {
+        self.type_number() != raw::REDISMODULE_KEYTYPE_EMPTY
+    }
+
+    #[inline]
+    pub fn held<T: Stored>(&self) -> Held<'_, T> {
+        if let Some(block) = self.block::<T>() {
+            // SAFETY: the value has this type, and lives while the key is borrowed.
+            return Held::Own(unsafe { Packed::view(block) });
+        }
+        match self.type_number() {
+            raw::REDISMODULE_KEYTYPE_EMPTY => Held::Nothing,
+            raw::REDISMODULE_KEYTYPE_STRING => Held::Text,
+            _ => Held::Other,
+        }
+    }
+
+    /// For a key that must be a `T` or missing.
+    #[inline]
+    pub fn get<T: Stored>(&self) -> Result<Option<&T>> {
+        match self.held() {
+            Held::Nothing => Ok(None),
+            Held::Own(value) => Ok(Some(value.head)),
+            Held::Text | Held::Other => Err(Error::wrong_type()),
+        }
+    }
+
+    /// Starts loading the value, without waiting for it.
+    #[inline]
+    pub fn prefetch<T: Stored>(&self) {
+        // SAFETY: a block begins with its `T`.
+        self.block::<T>().inspect(|block| prefetch(unsafe { &*block.cast::<T>() }));
+    }
+
+    /// The bytes of a plain string; empty for any other key.
+    #[inline]
+    pub fn text(&self) -> &[u8] {
+        let mut len = 0;
+        if self.raw.is_null() {
+            return &[];
+        }
+        // SAFETY: the key is open. The buffer lives until the key is written, which takes `&mut`.
+        unsafe {
+            let start =
+                api!(RedisModule_StringDMA(self.raw, &mut len, raw::REDISMODULE_READ as c_int));
+            if start.is_null() { &[] } else { std::slice::from_raw_parts(start.cast(), len) }
+        }
+    }
+
+    #[inline]
+    pub fn expires_at(&self) -> Option<Millis> {
+        // SAFETY: the key is open and has a value. Without one, Redis 8 crashes here.
+        let at = self.exists().then(|| unsafe { api!(RedisModule_GetAbsExpire(self.raw)) });
+        at.filter(|&at| at >= 0)
+    }
+}
+
+impl Drop for Key<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the key is open or null, and is not used again.
+        unsafe { api!(RedisModule_CloseKey(self.raw)) }
+    }
+}
+
+pub struct WriteKey<'k> {
+    key: Key<'k>,
+    woken: &'k mut Vec<Place>,
+}
+
+impl<'k> std::ops::Deref for WriteKey<'k> {
+    type Target = Key<'k>;
+
+    fn deref(&self) -> &Key<'k> {
+        &self.key
+    }
+}
+
+/// Sends a command to replicas and the AOF. Its first argument is the key.
+macro_rules! replicate {
+    ($key:expr, $command:expr, $format:literal $(, $argument:expr)*) => {{
+        let (ctx, name) = ($key.server.ctx(), $key.name.raw());
+        // SAFETY: at each use the arguments match the format. The server copies or retains them.
+        unsafe { api!(RedisModule_Replicate(ctx, $command.as_ptr(), $format.as_ptr(), name $(, $argument)*)) };
+    }};
+}
+
+impl WriteKey<'_> {
+    /// A change made through this must be committed.
+    #[inline]
+    pub fn get_mut<T: Stored>(&mut self) -> Result<Option<&mut T>> {
+        match self.block::<T>() {
+            // SAFETY: a block begins with its `T`, and this is the only open key.
+            Some(block) => Ok(Some(unsafe { &mut *block.cast() })),
+            None => self.get::<T>().map(|_| None),
+        }
+    }
+
+    /// The key's `T`, which `create` makes if the key is missing.
+    pub fn get_or_put<T: Stored>(&mut self, create: impl FnOnce() -> Result<T>) -> Result<&mut T> {
+        if self.get::<T>()?.is_none() {
+            self.put(Packed::new(create()?, &[])?);
+        }
+        self.get_mut()?.ok_or_else(Error::wrong_type)
+    }
+
+    /// Replaces whatever the key holds. It keeps its TTL only if it held a `T`.
+    pub fn put<T: Stored>(&mut self, value: Packed<T>) {
+        let (raw, block, mut old) = (self.raw, value.into_raw(), null_mut());
+        // SAFETY: the key is open for writing. The server takes the new block and hands back the old.
+        unsafe {
+            if self.block::<T>().is_some() {
+                api!(RedisModule_ModuleTypeReplaceValue(raw, handle::<T>(), block, &mut old));
+                drop(Packed::<T>::from_raw(old));
+            } else {
+                api!(RedisModule_ModuleTypeSetValue(raw, handle::<T>(), block));
+            }
+        }
+    }
+
+    fn expire_at(&mut self, at: Millis) {
+        let at = if at >= NEVER { raw::REDISMODULE_NO_EXPIRE.into() } else { at.max(0) };
+        // SAFETY: the key is open for writing.
+        unsafe { api!(RedisModule_SetAbsExpire(self.raw, at)) };
+    }
+
+    /// Ends a write to one of our types. `value` goes with the effects that store one.
+    pub fn commit(self, effects: &[Effect], value: Option<Str>) {
+        for effect in effects {
+            let (payload, len) = (effect.payload().as_ptr(), effect.payload().len());
+            match value {
+                Some(value) => replicate!(self, APPLY, c"sbs", payload, len, value.raw()),
+                None => replicate!(self, APPLY, c"sb", payload, len),
+            }
+        }
+        self.settle(effects.iter().map(|effect| (effect.kind.event(), effect.expires_at)));
+    }
+
+    /// Ends a write that came from a primary or the AOF, and passes the command on as it is.
+    pub fn commit_replayed(self, event: Option<&CStr>, expires_at: Option<Millis>) {
+        // SAFETY: the context is a command's.
+        unsafe { api!(RedisModule_ReplicateVerbatim(self.server.ctx())) };
+        self.settle([(event, expires_at)].into_iter());
+    }
+
+    fn settle<'e>(
+        mut self,
+        changes: impl Iterator<Item = (Option<&'e CStr>, Option<Millis>)> + Clone,
+    ) {
+        if let Some(at) = changes.clone().filter_map(|(_, expires_at)| expires_at).last() {
+            self.expire_at(at);
+        }
+        self.announce(
+            changes.filter_map(|(event, _)| Some((raw::REDISMODULE_NOTIFY_MODULE, event?))),
+        );
+    }
+
+    pub fn set_text(mut self, text: Str, expires_at: Millis) {
+        // SAFETY: the key is open for writing, and the server retains the string.
+        unsafe { api!(RedisModule_StringSet(self.raw, text.raw())) };
+        self.expire_at(expires_at);
+        replicate!(self, c"SET", c"sscl", text.raw(), c"PXAT".as_ptr(), expires_at);
+        self.announce([
+            (raw::REDISMODULE_NOTIFY_STRING, c"set"),
+            (raw::REDISMODULE_NOTIFY_GENERIC, c"expire"),
+        ]);
+    }
+
+    pub fn set_bytes(self, bytes: &[u8], expires_at: Millis) {
+        self.set_text(OwnedStr::new(bytes).borrow(), expires_at);
+    }
+
+    pub fn set_expiry(mut self, at: Millis) {
+        self.expire_at(at);
+        replicate!(self, c"PEXPIREAT", c"sl", at);
+        self.announce([(raw::REDISMODULE_NOTIFY_GENERIC, c"expire")]);
+    }
+
+    pub fn delete(self) {
+        // SAFETY: the key is open for writing, and nothing borrows its value.
+        unsafe { api!(RedisModule_UnlinkKey(self.raw)) };
+        replicate!(self, c"UNLINK", c"s");
+        self.announce([(raw::REDISMODULE_NOTIFY_GENERIC, c"del")]);
+    }
+
+    /// Closes the key first, because other modules hear of events and may write to it.
+    fn announce<'e>(self, events: impl IntoIterator<Item = (c_int, &'e CStr)>) {
+        let (server, name) = (self.server, self.name);
+        drop(self.key);
+        // SAFETY: the context and the name outlive the key.
+        unsafe {
+            api!(RedisModule_SignalModifiedKey(server.ctx(), name.raw()));
+            for (class, event) in events {
+                api!(RedisModule_NotifyKeyspaceEvent(
+                    server.ctx(),
+                    class,
+                    event.as_ptr(),
+                    name.raw()
+                ));
+            }
+        }
+        self.woken.extend(blocking::queue_at(server, name));
+    }
+}
