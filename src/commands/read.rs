@@ -9,7 +9,9 @@ use crate::model::entry::{Answer, Entry, Look, TakeStale, Verdict};
 use crate::model::time::Millis;
 use crate::model::token::Token;
 use crate::model::window::Rate;
-use crate::server::{Access, Arg, ArgKind, Call, Command, Held, Key, Keys, Reply, Role, Str};
+use crate::server::{
+    Access, Arg, ArgKind, Call, Command, Found, Held, Key, Keys, Reply, Role, Str,
+};
 use crate::{config, stats};
 
 const LEASE: Arg = Arg::seconds().after("LEASE").optional();
@@ -82,8 +84,13 @@ pub struct Options {
 }
 
 impl Options {
-    #[inline]
+    #[inline(always)]
     pub fn parse<'a, W: Word<'a>>(args: &mut Args<'a, W>) -> Result<Self> {
+        if args.rest().is_empty() { Ok(Self::default()) } else { Self::parse_some(args) }
+    }
+
+    #[inline(never)]
+    fn parse_some<'a, W: Word<'a>>(args: &mut Args<'a, W>) -> Result<Self> {
         let mut options = Self::default();
         while let Some(option) = args.option()? {
             let position = args.position();
@@ -119,7 +126,7 @@ fn find_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
     budget.inspect(|&(position, _)| found(position, Access::ReadWrite));
 }
 
-#[inline]
+#[inline(always)]
 fn get(call: &mut Call, grants: Grants) -> Result<()> {
     let mut args = Args::of(call);
     let name = args.next("key")?;
@@ -138,24 +145,18 @@ fn mget(call: &mut Call) -> Result<()> {
     let options = Options::parse(&mut args)?;
 
     let (now, reply) = (call.now(), call.reply);
-    let keys = call.db.read_all(names);
-    keys.iter().for_each(Key::prefetch::<Entry>);
-    let mut needs_room = false;
-    for key in &keys {
-        match key.held::<Entry>() {
-            Held::Other => return Err(Error::wrong_type()),
-            held => needs_room |= matches!(held, Held::Nothing),
-        }
+    let keys = call.db.read_all::<Entry>(names);
+    if keys.iter().any(|key| matches!(key, Found::Other)) {
+        return Err(Error::wrong_type());
     }
-    if needs_room {
+    if keys.iter().any(|key| matches!(key, Found::Nothing)) {
         call.server.check_not_full()?;
     }
     names.iter().for_each(|&name| watch::note_read(name));
     reply.array(count);
-    // Keys are served as they were opened, up to the first that needs a write.
+    // Keys are served as they were found, up to the first that needs a write.
     let served =
         keys.iter().take_while(|key| matches!(serve(key, reply, now, &options), Ok(None))).count();
-    drop(keys);
     call.db.be_quiet();
     for &name in &names[served..] {
         if let Err(error) = read(call, name, &options, Grants::Allowed) {
@@ -165,7 +166,7 @@ fn mget(call: &mut Call) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn send(reply: Reply, answer: Answer, value: &[u8], token: Option<Token>) {
     stats::verdict(answer.verdict).add(1);
     reply.array(4);
@@ -180,26 +181,26 @@ pub fn send(reply: Reply, answer: Answer, value: &[u8], token: Option<Token>) {
 }
 
 /// Replies if the key alone settles it. Otherwise says what is to be done.
-#[inline]
-fn serve(key: &Key, reply: Reply, now: Millis, options: &Options) -> Result<Option<Look>> {
-    let (look, value) = match key.held::<Entry>() {
-        Held::Own(entry) => (entry.head.look(now, options.take_stale, options.ahead), entry.bytes),
-        Held::Text => {
-            let fresh_for = key.expires_at().map_or(-1, |at| (at - now).max(0));
-            (Look::Serve(Answer::new(Verdict::Hit, fresh_for)), key.text())
+#[inline(always)]
+fn serve(key: &Found<Entry>, reply: Reply, now: Millis, options: &Options) -> Result<Option<Look>> {
+    let (look, value) = match key {
+        Found::Own(entry) => (entry.head.look(now, options.take_stale, options.ahead), entry.bytes),
+        Found::Text { bytes, expires_at } => {
+            let fresh_for = expires_at.map_or(-1, |at| (at - now).max(0));
+            (Look::Serve(Answer::new(Verdict::Hit, fresh_for)), *bytes)
         }
-        Held::Nothing => return Ok(Some(Look::Cold)),
-        Held::Other => return Err(Error::wrong_type()),
+        Found::Nothing => return Ok(Some(Look::Cold)),
+        Found::Other => return Err(Error::wrong_type()),
     };
     let Look::Serve(answer) = look else { return Ok(Some(look)) };
     send(reply, answer, value, None);
     Ok(None)
 }
 
-#[inline]
+#[inline(always)]
 fn read(call: &mut Call, name: Str, options: &Options, grants: Grants) -> Result<()> {
     let (reply, now) = (call.reply, call.now());
-    let unsettled = serve(&call.db.read(name), reply, now, options)?;
+    let unsettled = serve(&call.db.read(name).found(), reply, now, options)?;
     unsettled.map_or(Ok(()), |look| load(call, name, look, options, grants))
 }
 

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::effect::Kind;
 use super::time::{Millis, NEVER};
 use super::token::Token;
@@ -69,6 +71,21 @@ pub fn check_version(version: u32) -> Result<()> {
              this one reads up to {FORMAT_VERSION}, so upgrade it"
         ))),
         _ => Ok(()),
+    }
+}
+
+/// Covers all the strings of a stored value. The server's own checksum is optional, and it reads
+/// a payload that is a byte or two short as if its trailer were data.
+#[derive(Default)]
+pub struct Checksum(u64);
+
+impl Checksum {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0 = xxh3_64_with_seed(bytes, self.0);
+    }
+
+    pub fn bytes(&self) -> [u8; 8] {
+        self.0.to_le_bytes()
     }
 }
 

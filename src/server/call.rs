@@ -2,7 +2,6 @@
 
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use redis_module::raw;
 
@@ -39,7 +38,10 @@ impl Call<'_> {
 
 #[inline]
 pub(super) fn wall_clock() -> Micros {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as Micros)
+    let mut time = libc::timeval { tv_sec: 0, tv_usec: 0 };
+    // SAFETY: `time` is writable. This skips the checked arithmetic of `SystemTime`.
+    unsafe { libc::gettimeofday(&mut time, std::ptr::null_mut()) };
+    time.tv_sec as Micros * 1_000_000 + time.tv_usec as Micros
 }
 
 /// From Redis 7.2 this is the time that the server itself read for the command.

@@ -1,7 +1,7 @@
 //! The callbacks of a stored type, written once for all of them.
 //!
 //! In an RDB or DUMP a value is a run of strings: its encoded state, the user's value if it has
-//! one, then its chunks. No auxiliary data is written, so a snapshot with none of our keys loads
+//! one, its chunks, and a checksum. No auxiliary data is written, so a snapshot with none of our keys loads
 //! without the module.
 
 use std::ffi::{CStr, c_int, c_void};
@@ -15,7 +15,7 @@ use super::keyspace::APPLY;
 use super::packed::Packed;
 use super::{Startup, Str, events};
 use crate::error::{Error, Quoted, Result};
-use crate::model::codec::{FORMAT_VERSION, Stored, Type, check_version, corrupt};
+use crate::model::codec::{Checksum, FORMAT_VERSION, Stored, Type, check_version, corrupt};
 use crate::model::effect::{Effect, Kind};
 
 static HANDLES: [AtomicPtr<raw::RedisModuleType>; 3] = [const { AtomicPtr::new(null_mut()) }; 3];
@@ -125,9 +125,14 @@ unsafe extern "C" fn rdb_load<T: Stored>(io: *mut Io, version: c_int) -> *mut c_
     let key = || Quoted(key.map_or(&[], Str::bytes));
     let loaded = guarded(|| {
         check_version(version as u32)?;
-        let mut head = T::from_bytes(next()?.as_ref())?;
-        let value = head.has_value().then(next).transpose()?;
-        head.read_chunks(next)?;
+        let mut checksum = Checksum::default();
+        let mut summed = || next().inspect(|string| checksum.add(string.as_ref()));
+        let mut head = T::from_bytes(summed()?.as_ref())?;
+        let value = head.has_value().then(&mut summed).transpose()?;
+        head.read_chunks(summed)?;
+        if next()?.as_ref() != checksum.bytes() {
+            return Err(corrupt("its checksum is wrong"));
+        }
         if T::TYPE == Type::Filter {
             events::filter_was_read(key());
         }
@@ -139,11 +144,17 @@ unsafe extern "C" fn rdb_load<T: Stored>(io: *mut Io, version: c_int) -> *mut c_
 }
 
 unsafe extern "C" fn rdb_save<T: Stored>(io: *mut Io, block: *mut c_void) {
+    let mut checksum = Checksum::default();
     // SAFETY: the server passes a live value of this type, and copies what it is given.
     unsafe {
+        let save = |bytes: &[u8]| {
+            api!(RedisModule_SaveStringBuffer(io, bytes.as_ptr().cast(), bytes.len()))
+        };
         for_each_string::<T>(block, |bytes| {
-            api!(RedisModule_SaveStringBuffer(io, bytes.as_ptr().cast(), bytes.len()));
+            checksum.add(bytes);
+            save(bytes);
         });
+        save(&checksum.bytes());
     }
 }
 

@@ -5,6 +5,7 @@
 //! run another module's code, and so free what an open one points to.
 
 use std::ffi::{CStr, c_int};
+use std::mem::transmute;
 use std::ptr::null_mut;
 
 use redis_module::raw;
@@ -12,7 +13,7 @@ use redis_module::raw;
 use super::datatype::handle;
 use super::packed::Packed;
 use super::string::OwnedStr;
-use super::{Server, Str, blocking, prefetch};
+use super::{Server, Str, blocking};
 use crate::error::{Error, Result};
 use crate::model::codec::Stored;
 use crate::model::effect::Effect;
@@ -35,6 +36,14 @@ pub struct Value<'a, T> {
 pub enum Held<'a, T> {
     Nothing,
     Text,
+    Own(Value<'a, T>),
+    Other,
+}
+
+/// As `Held`, with a plain string's contents.
+pub enum Found<'a, T> {
+    Nothing,
+    Text { bytes: &'a [u8], expires_at: Option<Millis> },
     Own(Value<'a, T>),
     Other,
 }
@@ -81,10 +90,17 @@ impl<'a> Db<'a> {
         WriteKey { key, woken: &mut self.woken }
     }
 
-    /// Opens many keys at once. Only for a command, whose clock stands still, so that none of them
-    /// can expire while the others open.
-    pub fn read_all<'k>(&'k mut self, names: &[Str<'k>]) -> Vec<Key<'k>> {
-        names.iter().map(|&name| self.open(name, self.read_mode)).collect()
+    /// What many keys hold. Only for a command, whose clock stands still, so that none of them can
+    /// expire while the others are read.
+    pub fn read_all<'k, T: Stored>(&'k mut self, names: &[Str<'k>]) -> Vec<Found<'k, T>> {
+        let read = |&name| {
+            // SAFETY: the value outlives its handle for as long as nothing writes, which borrowing
+            // `self` ensures. A first read may re-encode a string, but a second leaves it in place.
+            unsafe {
+                transmute::<Found<'_, T>, Found<'k, T>>(self.open(name, self.read_mode).found())
+            }
+        };
+        names.iter().map(read).collect()
     }
 }
 
@@ -117,7 +133,7 @@ impl Key<'_> {
         self.type_number() != raw::REDISMODULE_KEYTYPE_EMPTY
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn held<T: Stored>(&self) -> Held<'_, T> {
         if let Some(block) = self.block::<T>() {
             // SAFETY: the value has this type, and lives while the key is borrowed.
@@ -140,11 +156,14 @@ impl Key<'_> {
         }
     }
 
-    /// Starts loading the value, without waiting for it.
-    #[inline]
-    pub fn prefetch<T: Stored>(&self) {
-        // SAFETY: a block begins with its `T`.
-        self.block::<T>().inspect(|block| prefetch(unsafe { &*block.cast::<T>() }));
+    #[inline(always)]
+    pub fn found<T: Stored>(&self) -> Found<'_, T> {
+        match self.held() {
+            Held::Own(value) => Found::Own(value),
+            Held::Text => Found::Text { expires_at: self.expires_at(), bytes: self.text() },
+            Held::Nothing => Found::Nothing,
+            Held::Other => Found::Other,
+        }
     }
 
     /// The bytes of a plain string; empty for any other key.

@@ -38,7 +38,7 @@ pub use guard::lock;
 pub use info::Info;
 pub use inner::{PROBE, is_probing};
 use keyspace::Db;
-pub use keyspace::{APPLY, Held, Key, WriteKey};
+pub use keyspace::{APPLY, Found, Held, Key, WriteKey};
 pub use packed::Packed;
 pub use register::CommandTable;
 pub use reply::Reply;
