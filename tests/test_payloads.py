@@ -1,10 +1,8 @@
 """RESTORE of damaged payloads whose outer checksum is right, so that they reach the module."""
 
-import contextlib
-
 import pytest
 import redis
-from support.samples import KEYED, MODULE_TYPED, build, shortest_call
+from support.samples import MODULE_TYPED, build
 
 HEADER = 10  # The value's type, then a 64-bit module type id that ends in the format version.
 FOOTER = 10  # The RDB version, then the checksum.
@@ -60,20 +58,17 @@ def test_truncated_payload_is_refused(r, sample):
 @pytest.mark.parametrize(
     "sample", ["refreshing", "absence", "held-value", "filter-grown", "filter-rebuilding", "limiter"]
 )
-def test_altered_payload_is_refused_or_is_a_working_key(r, sample):
+def test_altered_payload_is_refused(r, sample):
     body, rdb_version = dump(r, sample)
-    refused = 0
-    for at in positions(body):
-        for byte in {0, 0xFF, body[at] ^ 1} - {body[at]}:
-            payload = sealed(body[:at] + bytes([byte]) + body[at + 1 :], rdb_version)
-            if not restores(r, payload):
-                refused += 1
-                continue
-            assert restores(r, r("DUMP k")), (at, byte)
-            with contextlib.suppress(redis.ResponseError):
-                r.multi(*map(shortest_call, KEYED), "MEMORY USAGE k", "DEBUG DIGEST")
-            assert r.stats()["panics"] == 0, (at, byte)
-    assert refused > 0
+    r("SET k untouched")
+    loaded = [
+        (at, byte)
+        for at in positions(body)
+        for byte in {0, 0xFF, body[at] ^ 1} - {body[at]}
+        if restores(r, sealed(body[:at] + bytes([byte]) + body[at + 1 :], rdb_version))
+    ]
+    assert loaded == []
+    assert r("GET k") == "untouched"
 
 
 @pytest.mark.parametrize("sample", ["value", "filter-gating", "limiter"])
