@@ -178,7 +178,9 @@ def _race(lanes: list[Lane], workload: Workload, result: Result) -> None:
                 lanes[index].samples.append(sample)
     result.table = {lane.name: lane.figures() for lane in lanes}
     if waited := [lane.name for lane in lanes if lane.busy_share() < BUSY_ENOUGH]:
-        result.notes.append(f"the server was not kept busy, so throughput is a floor: {', '.join(waited)}")
+        result.notes.append(
+            f"the server had under {BUSY_ENOUGH:.0%} of a core, so throughput is a floor: {'; '.join(waited)}"
+        )
 
 
 def _take_turn(stage: Stage, lane: Lane, driver: Driver, turn: int, count: int) -> Sample:

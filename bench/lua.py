@@ -2,10 +2,10 @@
 
 An entry is one string, whose first byte says what it is, and whose TTL is its clock:
 
-    V value             a value with no stale window
+    value               a value with no stale window, bare, so that a hit copies nothing more
     S window lease token value
-                        a value with one; `window` and `lease` are the TTLs (10 digits each) at which its
-                        freshness and its lease end
+                        a value with one, or that is empty or starts with F to S; `window` and `lease` are
+                        the TTLs (10 digits each) at which its freshness and its lease end
     N   F   L token     an absence; a failed load; a lease on a cold key
 
 Where they differ from cguard they do less: they check no argument, keep no counters, wake no waiters, take
@@ -29,7 +29,7 @@ def _decision(*, gate: str = "", budget: str = "") -> str:
         local entry = redis.call('GET', key)
         if entry then
             local kind, ttl = entry:byte(), redis.call('PTTL', key)
-            if kind == 86 then return {{'hit', entry:sub(2), 0, ttl}} end
+            if kind > 83 or kind < 70 then return {{'hit', entry, 0, ttl}} end
             if kind == 78 then return {{'negative', false, 0, ttl}} end
             if kind == 76 then return {{'busy', false, 0, ttl}} end
             if kind == 70 then return {{'failed', false, 0, ttl}} end
@@ -84,24 +84,19 @@ GET_WITH_BUDGET = _script("local key = KEYS[1]" + _decision(budget=_budget(key=2
 # Decides nothing, so no script that reads a key can cost less.
 FLOOR = _script("return {'hit', redis.call('GET', KEYS[1]), 0, 1}")
 
-GET_PLAIN = _script("""
-    local value = redis.call('GET', KEYS[1])
-    if value then return {'hit', value, 0, redis.call('PTTL', KEYS[1])} end
-    return {'miss', false, 0, 0}
-""")
-
 MGET = _script(f"""
     local function decide(key) {_decision()} end
     local call, replies = redis.call, redis.call('MGET', unpack(KEYS))
     for i, key in ipairs(KEYS) do
         local entry = replies[i]
-        if entry and entry:byte() == 86 then replies[i] = {{'hit', entry:sub(2), 0, call('PTTL', key)}}
+        local kind = entry and entry:byte()
+        if kind and (kind > 83 or kind < 70) then replies[i] = {{'hit', entry, 0, call('PTTL', key)}}
         else replies[i] = decide(key) end
     end
     return replies
 """)
 
-# The caller puts the entry's first byte in front of the value, which spares the script a copy.
+# The caller gives the value in its stored form, which spares the script a copy.
 FILL = _for_lease_holder(f"redis.call('SET', KEYS[1], ARGV[2], 'PX', {_jittered_ms('ARGV[3]')})")
 FAIL = _for_lease_holder("redis.call('SET', KEYS[1], 'F', 'PX', ARGV[2])")
 SETJ = _script(f"return redis.call('SET', KEYS[1], ARGV[2], 'PX', {_jittered_ms('ARGV[1]')})")

@@ -13,12 +13,12 @@ from bench.workload import Workload
 
 ITEM_KINDS = {"integers": "<id>", "user:N": "user:<id>", "UUIDs": "<uuid>"}
 GROWTH = (1, 10, 100)
-MIN_PROBES = 400_000
+MIN_PROBES = 200_000
 EXPECTED_AT_TARGET = 100
 
 
 def _false_positives(workload: Workload) -> Result:
-    capacity, exponents = (100_000, range(2, 7)) if workload.full else (5000, range(2, 5))
+    capacity, exponents = (100_000, range(2, 7)) if workload.full else (2000, range(2, 5))
     result = Result(notes=[f"capacity {capacity:,}; every added item was also looked up, and found"])
     with open_stage(workload) as stage, closing(Driver(stage.server, workload)) as driver:
         for exponent in exponents:

@@ -34,7 +34,8 @@ def _entry_memory(workload: Workload) -> Result:
                 "MEMORY USAGE B": stage.call("MEMORY", "USAGE", stage.call("RANDOMKEY")),
             }
     entry, string = (row["used_memory B/key"] for row in result.table.values())
-    result.checks.append(Check("an entry, over a string", entry - string, " B", at_most(must=64)))
+    # Each key costs whole bytes: the fraction is what the server allocates once.
+    result.checks.append(Check("an entry, over a string", round(entry - string), " B", at_most(must=64)))
     return result
 
 

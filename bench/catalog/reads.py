@@ -6,7 +6,7 @@ from dataclasses import replace
 from bench import lua
 from bench.catalog import steps
 from bench.catalog.filters import absent_items
-from bench.catalog.steps import DELETE, ENTRIES, HIT, LUA_ENTRIES, OK, STRINGS, lua_entry, stored, valueless
+from bench.catalog.steps import DELETE, ENTRIES, HIT, OK, STRINGS, lua_entry, stored, valueless
 from bench.contest import KEYED, UNKEYED, VALUED, Comparison, Contender, Stock, once
 from bench.result import Target, at_least, at_most
 from bench.stage import REDISBLOOM, server_is_8_or_later
@@ -65,7 +65,7 @@ def _lua_filtered(script: str) -> list[Step]:
     return [Step(f"{script} 2 key:<id> filter user:<id>", FILTERED, rare=b"$4\r\n")]
 
 
-GUARDED_HIT = _read("hit", "A hit", HIT, ENTRIES, LUA_ENTRIES, over_get=HIT_OVER_GET, lua_over=LUA_OVER_HIT)
+GUARDED_HIT = _read("hit", "A hit", HIT, ENTRIES, STRINGS, over_get=HIT_OVER_GET, lua_over=LUA_OVER_HIT)
 
 LUA_FLOOR = Contender("Lua, GET alone", [Step(f"{lua.FLOOR} 1 key:<id>", HIT)], STRINGS, target=NO_TARGET)
 
@@ -76,7 +76,7 @@ HITS = [
         "A hit with FILTER, WAIT and BUDGET given",
         HIT,
         [*ENTRIES, *SMALL_GATE],
-        LUA_ENTRIES,
+        STRINGS,
         command=f"{READ} WAIT 1 FILTER filter <id> BUDGET budget 200 1",
         lua_command=f"{lua.GET_OVER_CGUARD_FILTER} 3 key:<id> filter budget <id> 200 1",
         over_get=at_most(aim=HIT_OVER_GET.aim),
@@ -88,7 +88,6 @@ HITS = [
         HIT,
         STRINGS,
         STRINGS,
-        lua_command=f"{lua.GET_PLAIN} 1 key:<id>",
         over_get=HIT_OVER_GET,
         lua_over=LUA_OVER_HIT,
     ),
@@ -100,9 +99,7 @@ MGET = Comparison(
     [
         Contender("cguard", [batch_step("CGUARD.MGET 100", "key:<id>", HIT, 100)], ENTRIES),
         Contender("MGET", [batch_step("MGET", "key:<id>", "<value>", 100)], STRINGS, target=at_most(2, 1.5)),
-        Contender(
-            "Lua", [batch_step(f"{lua.MGET} 100", "key:<id>", HIT, 100)], LUA_ENTRIES, target=at_least(3)
-        ),
+        Contender("Lua", [batch_step(f"{lua.MGET} 100", "key:<id>", HIT, 100)], STRINGS, target=at_least(3)),
     ],
     ids_per_turn=40_000,
 )
@@ -132,13 +129,13 @@ FILTERED_READ = Comparison(
 )
 
 OTHER_VERDICTS = [
-    _read("hit-ro", "A hit through GET_RO", HIT, ENTRIES, LUA_ENTRIES, command="CGUARD.GET_RO key:<id>"),
+    _read("hit-ro", "A hit through GET_RO", HIT, ENTRIES, STRINGS, command="CGUARD.GET_RO key:<id>"),
     _read(
         "hit-ahead",
         "A hit with AHEAD given, long before expiry",
         HIT,
         ENTRIES,
-        LUA_ENTRIES,
+        STRINGS,
         command=f"{READ} AHEAD",
     ),
     _read(

@@ -38,7 +38,6 @@ def lua_entry(entry: str) -> Step:
 
 STRINGS = stored(SETEX)
 ENTRIES = stored(SET_ENTRY)
-LUA_ENTRIES = stored(lua_entry("V<value>"))
 
 
 def madd(prefix: str, item: str = "user:<id>") -> Step:

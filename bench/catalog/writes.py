@@ -5,7 +5,6 @@ from bench.catalog import steps
 from bench.catalog.steps import (
     DELETE,
     ENTRIES,
-    LUA_ENTRIES,
     LUA_MISS,
     MISS,
     OK,
@@ -49,8 +48,8 @@ MISS_THEN_FILL = _on_own_keys(
     Contender("GET, SETEX", [steps.GET_NOTHING, SETEX], STRINGS, [DELETE]),
     Contender(
         "Lua",
-        [LUA_MISS, Step(f"{lua.FILL} 1 key:<id> <token> V<value> 3600", ":1")],
-        LUA_ENTRIES,
+        [LUA_MISS, Step(f"{lua.FILL} 1 key:<id> <token> <value> 3600", ":1")],
+        STRINGS,
         [DELETE],
         at_least(must=2.5, aim=3),
     ),
