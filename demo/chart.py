@@ -27,6 +27,6 @@ def draw(path: Path, played: list[tuple[Phase, list[Tally]]]) -> None:
         axes.set_xlabel("seconds")
         axes.legend(loc="upper left", bbox_to_anchor=(0, -0.22), frameon=False, fontsize=9)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("database queries in the last second")
+    figure.axes[0].set_ylabel("queries in the last second")
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path)
