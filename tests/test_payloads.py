@@ -51,7 +51,10 @@ def restores(r, payload):
 def test_truncated_payload_is_refused(r, sample):
     body, rdb_version = dump(r, sample)
     r("SET k untouched")
-    assert [at for at in positions(body) if restores(r, sealed(body[:at], rdb_version))] == []
+    payloads = [sealed(body[:at], rdb_version) for at in positions(body)]
+    # The server reads on into the footer, which now and then begins with the very bytes that were cut.
+    damaged = [payload for payload in payloads if not payload.startswith(body)]
+    assert [len(payload) for payload in damaged if restores(r, payload)] == []
     assert r("GET k") == "untouched"
 
 
