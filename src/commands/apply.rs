@@ -49,7 +49,7 @@ fn apply(call: &mut Call) -> Result<()> {
     let (kind, expires_at, body) = Effect::open(payload.bytes())?;
     let mut key = call.db.write(name);
     replay(&mut key, kind, body, bytes)?;
-    key.commit_replayed(kind.event(), expires_at);
+    key.commit_verbatim(kind.event(), expires_at);
     call.reply.ok();
     Ok(())
 }

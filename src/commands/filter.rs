@@ -1,6 +1,7 @@
 //! `BF.RESERVE`, and adding and looking up items.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 
 use super::args::Args;
 use crate::config;
@@ -136,32 +137,34 @@ fn reserve(call: &mut Call) -> Result<()> {
     Ok(())
 }
 
-/// Hashes items some way ahead of their use, and starts loading their cache lines meanwhile.
+/// Hashes items a batch at a time, and starts loading all of a batch's cache lines before any is
+/// used. In a tight loop the CPU overlaps their page walks, which cost more than the loads.
 struct Lookahead<'a> {
-    items: &'a [Str<'a>],
-    hashes: [Hash; Lookahead::DISTANCE],
-    hashed: usize,
-    taken: usize,
+    unhashed: &'a [Str<'a>],
+    hashes: [Hash; Lookahead::BATCH],
+    ready: Range<usize>,
 }
 
 impl<'a> Lookahead<'a> {
-    const DISTANCE: usize = 16;
+    const BATCH: usize = 32;
 
     #[inline]
     fn new(items: &'a [Str<'a>]) -> Self {
-        Self { items, hashes: [Hash(0, 0); Lookahead::DISTANCE], hashed: 0, taken: 0 }
+        Self { unhashed: items, hashes: [Hash(0, 0); Lookahead::BATCH], ready: 0..0 }
     }
 
+    /// `warm` prefetches for a batch.
     #[inline]
-    fn next(&mut self, filter: &Filter, warm: impl Fn(Hash)) -> Option<Hash> {
-        while self.hashed < self.items.len().min(self.taken + Self::DISTANCE) {
-            let hash = filter.hash(self.items[self.hashed].bytes());
-            warm(hash);
-            self.hashes[self.hashed % Self::DISTANCE] = hash;
-            self.hashed += 1;
+    fn next(&mut self, filter: &Filter, warm: impl Fn(&[Hash])) -> Option<Hash> {
+        if self.ready.is_empty() && !self.unhashed.is_empty() {
+            let (batch, rest) = self.unhashed.split_at(self.unhashed.len().min(Self::BATCH));
+            for (hash, item) in self.hashes.iter_mut().zip(batch) {
+                *hash = filter.hash(item.bytes());
+            }
+            warm(&self.hashes[..batch.len()]);
+            (self.unhashed, self.ready) = (rest, 0..batch.len());
         }
-        self.taken += 1;
-        (self.taken <= self.hashed).then(|| self.hashes[(self.taken - 1) % Self::DISTANCE])
+        self.ready.next().map(|index| self.hashes[index])
     }
 }
 
@@ -169,7 +172,7 @@ impl<'a> Lookahead<'a> {
 #[inline]
 pub fn reply_contains(reply: Reply, filter: &Filter, items: &[Str]) {
     let mut hashes = Lookahead::new(items);
-    while let Some(hash) = hashes.next(filter, |hash| filter.visit_lines(hash, prefetch)) {
+    while let Some(hash) = hashes.next(filter, |batch| filter.visit_lines(batch, prefetch)) {
         reply.integer(filter.contains(hash));
     }
 }
@@ -187,32 +190,26 @@ fn exists(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
     Ok(())
 }
 
-/// Replicas get hashes rather than items, and only those that set a bit.
-fn flush(changed: &mut Vec<Hash>, effects: &mut Vec<Effect>) {
-    if !changed.is_empty() {
-        effects.push(Effect::new(Kind::Add, None, |out| Hash::encode_all(changed, out)));
-        changed.clear();
-    }
-}
-
 #[inline]
 fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
     let (mut key, items) = (call.db.write(call.args[1]), &call.args[2..]);
-    let created = key.get::<Filter>()?.is_none();
+    let created = !key.exists();
     let filter =
         key.get_or_put(|| Filter::new(default_plan(), Progress::Partial, &mut call.server))?;
     let mut effects = Vec::from_iter(created.then(|| outline(Kind::Reserve, filter)));
-    let (mut answers, mut changed) =
-        (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
+    let mut answers = Vec::with_capacity(items.len());
     let (mut hashes, mut refusal) = (Lookahead::new(items), None);
-    while let Some(hash) = hashes.next(filter, |hash| {
-        filter.visit_lines(hash, prefetch);
-        filter.visit_rebuild_lines(hash, prefetch);
+    // The items from here on have set bits that no effect tells of yet.
+    let mut unsent = None;
+    while let Some(hash) = hashes.next(filter, |batch| {
+        filter.visit_lines(batch, prefetch);
+        filter.visit_rebuild_lines(batch, prefetch);
     }) {
         if filter.lacks_room_for(hash) {
             let room = filter.make_room(hash, &mut call.server);
             if room.grew || room.overflowed {
-                flush(&mut changed, &mut effects);
+                effects
+                    .extend(unsent.take().map(|from| added(filter, &items[from..answers.len()])));
                 effects.push(outline(
                     if room.overflowed { Kind::Overflow } else { Kind::Grow },
                     filter,
@@ -224,17 +221,24 @@ fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
             }
         }
         let added = filter.add(hash);
+        unsent = unsent.or(added.changed.then_some(answers.len()));
         answers.push(added.new);
-        if added.changed {
-            changed.push(hash);
-        }
     }
-    flush(&mut changed, &mut effects);
-    if !effects.is_empty() {
+    if !effects.is_empty() || refusal.is_some() && unsent.is_some() {
+        effects.extend(unsent.map(|from| added(filter, &items[from..answers.len()])));
         key.commit(&effects, None);
+    } else if unsent.is_some() {
+        // Nothing was decided, so the command is its own effect, and far cheaper to pass on.
+        key.commit_verbatim(Kind::Add.event(), None);
     }
     begin(call.reply, answers.len() + usize::from(refusal.is_some()));
     answers.into_iter().for_each(|new| call.reply.integer(new));
     refusal.inspect(|error| call.reply.error(error));
     Ok(())
+}
+
+fn added(filter: &Filter, items: &[Str]) -> Effect {
+    Effect::new(Kind::Add, None, |out| {
+        items.iter().for_each(|item| filter.hash(item.bytes()).encode(out))
+    })
 }

@@ -56,7 +56,7 @@ fn lock(call: &mut Call) -> Result<()> {
                 call.server.check_not_full()?;
             }
             let expires_at = now + ttl.unwrap_or_else(|| config::LOCK_TTL.millis());
-            key.set_bytes(itoa::Buffer::new().format(token.get()).as_bytes(), expires_at);
+            key.create_text(itoa::Buffer::new().format(token.get()).as_bytes(), expires_at);
             stats::LOCKS_GRANTED.add(1);
             call.reply.count(token.get());
             return Ok(());
@@ -105,7 +105,7 @@ fn change_grant(call: &mut Call, parse: impl FnOnce(&mut Args) -> Result<Change>
         Held::Text if !holds_token(key.text(), token) => false,
         Held::Text => {
             match change {
-                Change::Release => key.delete(),
+                Change::Release => key.delete_verbatim(),
                 Change::Extend(ttl) => {
                     key.set_expiry(now + ttl.unwrap_or_else(|| config::LOCK_TTL.millis()))
                 }

@@ -103,10 +103,6 @@ impl Writer {
         &self.0
     }
 
-    pub fn reserve(&mut self, more: usize) {
-        self.0.reserve(more);
-    }
-
     pub fn u8(&mut self, value: u8) {
         self.0.push(value);
     }

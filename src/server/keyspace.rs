@@ -6,7 +6,8 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::transmute;
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
+use std::sync::LazyLock;
 
 use redis_module::raw;
 
@@ -270,10 +271,9 @@ impl WriteKey<'_> {
         self.settle(effects.iter().map(|effect| (effect.kind.event(), effect.expires_at)));
     }
 
-    /// Ends a write that came from a primary or the AOF, and passes the command on as it is.
-    pub fn commit_replayed(self, event: Option<&CStr>, expires_at: Option<Millis>) {
-        // SAFETY: the context is a command's.
-        unsafe { api!(RedisModule_ReplicateVerbatim(self.server.ctx())) };
+    /// Ends a write whose command does the same wherever it runs, and passes that on as it is.
+    pub fn commit_verbatim(self, event: Option<&CStr>, expires_at: Option<Millis>) {
+        self.replicate_verbatim();
         self.settle([(event, expires_at)].into_iter());
     }
 
@@ -289,19 +289,57 @@ impl WriteKey<'_> {
         );
     }
 
+    /// Makes the key a plain string.
     pub fn set_text(mut self, text: Str, expires_at: Millis) {
-        // SAFETY: the key is open for writing, and the server retains the string.
-        unsafe { api!(RedisModule_StringSet(self.raw, text.raw())) };
+        if !self.overwrite(text.bytes()) {
+            // SAFETY: the key is open for writing, and the server retains the string.
+            unsafe { api!(RedisModule_StringSet(self.raw, text.raw())) };
+        }
+        self.commit_text(text, expires_at);
+    }
+
+    /// Creates a string that `text` can later read without re-encoding it. The key must be missing.
+    pub fn create_text(mut self, bytes: &[u8], expires_at: Millis) {
+        self.resize_and_write(bytes);
+        self.commit_text(OwnedStr::new(bytes).borrow(), expires_at);
+    }
+
+    /// Reuses the key's buffer if that wastes little. `StringSet` deletes the key and adds it again.
+    fn overwrite(&mut self, bytes: &[u8]) -> bool {
+        // Shorter strings share one allocation with their header; longer ones cost more to copy.
+        const WORTHWHILE: std::ops::RangeInclusive<usize> = 64..=4096;
+        let fits = WORTHWHILE.contains(&bytes.len())
+            && self.type_number() == raw::REDISMODULE_KEYTYPE_STRING
+            // SAFETY: the key is open.
+            && unsafe { api!(RedisModule_ValueLength(self.raw)) } == bytes.len();
+        if fits {
+            self.resize_and_write(bytes);
+        }
+        fits
+    }
+
+    fn resize_and_write(&mut self, bytes: &[u8]) {
+        let (mut len, mode) = (0, raw::REDISMODULE_WRITE as c_int);
+        // SAFETY: the key is open for writing, and the server gives an unshared buffer of `len` bytes.
+        let buffer = unsafe {
+            api!(RedisModule_StringTruncate(self.raw, bytes.len()));
+            let start = api!(RedisModule_StringDMA(self.raw, &mut len, mode));
+            NonNull::new(start.cast())
+                .map(|start| std::slice::from_raw_parts_mut(start.as_ptr(), len))
+        };
+        buffer.unwrap_or_default().copy_from_slice(bytes);
+    }
+
+    fn commit_text(mut self, text: Str, expires_at: Millis) {
+        static PXAT: LazyLock<OwnedStr> = LazyLock::new(|| OwnedStr::new(b"PXAT"));
         self.expire_at(expires_at);
-        replicate!(self, c"SET", c"sscl", text.raw(), c"PXAT".as_ptr(), expires_at);
+        let mut digits = itoa::Buffer::new();
+        let at = digits.format(expires_at);
+        replicate!(self, c"SET", c"sssb", text.raw(), PXAT.borrow().raw(), at.as_ptr(), at.len());
         self.announce([
             (raw::REDISMODULE_NOTIFY_STRING, c"set"),
             (raw::REDISMODULE_NOTIFY_GENERIC, c"expire"),
         ]);
-    }
-
-    pub fn set_bytes(self, bytes: &[u8], expires_at: Millis) {
-        self.set_text(OwnedStr::new(bytes).borrow(), expires_at);
     }
 
     pub fn set_expiry(mut self, at: Millis) {
@@ -311,10 +349,26 @@ impl WriteKey<'_> {
     }
 
     pub fn delete(self) {
+        replicate!(self, c"UNLINK", c"s");
+        self.unlink();
+    }
+
+    /// For a command that deletes the key wherever it runs. Passing that on costs far less.
+    pub fn delete_verbatim(self) {
+        self.replicate_verbatim();
+        self.unlink();
+    }
+
+    fn unlink(self) {
         // SAFETY: the key is open for writing, and nothing borrows its value.
         unsafe { api!(RedisModule_UnlinkKey(self.raw)) };
-        replicate!(self, c"UNLINK", c"s");
         self.announce([(raw::REDISMODULE_NOTIFY_GENERIC, c"del")]);
+    }
+
+    /// Never for a waiter: its context is a timer's or another command's.
+    fn replicate_verbatim(&self) {
+        // SAFETY: the context is valid.
+        unsafe { api!(RedisModule_ReplicateVerbatim(self.server.ctx())) };
     }
 
     /// Closes the key first, because other modules hear of events and may write to it.

@@ -90,9 +90,12 @@ impl Generation {
     /// Whether any bit changed. Without room, none does.
     #[inline]
     pub fn insert(&mut self, hash: Hash) -> bool {
-        self.layers.split_last_mut().is_some_and(|(last, older)| {
-            !last.is_full() && !older.iter().any(|layer| layer.contains(hash)) && last.insert(hash)
-        })
+        // Looking first leaves a known item's pages clean, and so shared with a snapshot's child.
+        let new = !self.last().is_full() && !self.contains(hash);
+        if let Some(last) = self.layers.last_mut().filter(|_| new) {
+            last.insert(hash);
+        }
+        new
     }
 
     pub fn plan(&self) -> Plan {

@@ -101,8 +101,10 @@ impl Layer {
     }
 
     #[inline]
-    pub fn visit_lines(&self, hash: Hash, visit: impl Fn(&Line)) {
-        (0..self.shape.probes).for_each(|probe| visit(self.line(hash, probe)));
+    pub fn visit_lines(&self, hashes: &[Hash], visit: impl Fn(&Line)) {
+        for probe in 0..self.shape.probes {
+            hashes.iter().for_each(|&hash| visit(self.line(hash, probe)));
+        }
     }
 
     #[inline]
@@ -114,18 +116,16 @@ impl Layer {
         })
     }
 
-    /// Whether the item was new.
+    /// For an item that is new.
     #[inline]
-    pub fn insert(&mut self, hash: Hash) -> bool {
-        let mut known = true;
+    pub fn insert(&mut self, hash: Hash) {
         for probe in 0..self.shape.probes {
             let ((segment, line), positions) =
                 (self.locate(hash, probe), self.positions(hash, probe));
             let bits = self.segments[segment].lines_mut()[line].view_bits_mut::<Lsb0>();
-            positions.for_each(|position| known &= bits.replace(position, true));
+            positions.for_each(|position| bits.set(position, true));
         }
-        self.items += u64::from(!known);
-        !known
+        self.items += 1;
     }
 
     #[inline]

@@ -157,15 +157,15 @@ impl Filter {
 
     /// The cache lines that `contains` may read.
     #[inline]
-    pub fn visit_lines(&self, hash: Hash, visit: impl Fn(&Line)) {
-        self.live.layers.iter().for_each(|layer| layer.visit_lines(hash, &visit));
+    pub fn visit_lines(&self, hashes: &[Hash], visit: impl Fn(&Line)) {
+        self.live.layers.iter().for_each(|layer| layer.visit_lines(hashes, &visit));
     }
 
     /// The further lines that `add` may touch.
     #[inline]
-    pub fn visit_rebuild_lines(&self, hash: Hash, visit: impl Fn(&Line)) {
+    pub fn visit_rebuild_lines(&self, hashes: &[Hash], visit: impl Fn(&Line)) {
         let layers = self.next().map_or(&[][..], |next| &next.layers);
-        layers.iter().for_each(|layer| layer.visit_lines(hash, &visit));
+        layers.iter().for_each(|layer| layer.visit_lines(hashes, &visit));
     }
 
     #[inline]

@@ -63,12 +63,9 @@ impl Filter {
 }
 
 impl Hash {
-    pub fn encode_all(hashes: &[Self], out: &mut Writer) {
-        out.reserve(size_of_val(hashes));
-        for hash in hashes {
-            out.u64(hash.0);
-            out.u64(hash.1);
-        }
+    pub fn encode(&self, out: &mut Writer) {
+        out.u64(self.0);
+        out.u64(self.1);
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self> {
