@@ -1,0 +1,111 @@
+"""The in-process cache. `Tracker` keeps it in step with the servers."""
+
+import marshal
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from cguard._policy import HIT, NEGATIVE, Policy, Reply
+from cguard._serializer import Json, deserialize
+
+ENTRY_OVERHEAD = 400
+_IMMUTABLE = {str, bytes, int, float, bool, type(None)}
+
+
+class Entry(NamedTuple):
+    copy: Callable[[], Any]
+    stored_at: float
+    expires_at: float
+    serializer: object
+    size: int
+
+
+class Ticket(NamedTuple):
+    """Taken before a read. An invalidation voids it, so that a reply it overtook is not stored."""
+
+    key: bytes
+    taken_at: float
+
+
+def _copier(policy: Policy, key: bytes, data: bytes | None) -> Callable[[], Any]:
+    """The cheapest way to give each caller a value of its own."""
+    value = deserialize(policy.serializer, key, data)
+    if type(value) in _IMMUTABLE:
+        return lambda: value
+    members = value.values() if type(value) is dict else value if type(value) is list else None
+    if members is not None and _IMMUTABLE.issuperset(map(type, members)):
+        return value.copy  # type: ignore[no-any-return]
+    if type(policy.serializer) is Json:
+        return partial(marshal.loads, marshal.dumps(value))
+    return partial(deserialize, policy.serializer, key, data)
+
+
+class LocalCache:
+    """Least recently used out first. A hit takes no lock: cachetools' would double its cost."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._entries: OrderedDict[bytes, Entry] = OrderedDict()
+        self._tickets: dict[bytes, Ticket] = {}
+        self._lock = threading.Lock()
+
+    def find(self, key: bytes, policy: Policy) -> Callable[[], Any] | None:
+        try:
+            copy, stored_at, expires_at, serializer, _ = self._entries[key]
+            now = time.monotonic()
+            if now < expires_at and now - stored_at < policy.local and serializer is policy.serializer:
+                self._entries.move_to_end(key)
+                return copy
+        except KeyError:
+            pass
+        return None
+
+    def reserve(self, key: bytes) -> Ticket:
+        """Each ticket must be given to `release`."""
+        with self._lock:
+            return self._tickets.setdefault(key, Ticket(key, time.monotonic()))
+
+    def release(self, ticket: Ticket) -> None:
+        with self._lock:
+            if self._tickets.get(ticket.key) is ticket:
+                del self._tickets[ticket.key]
+
+    def store_reply(self, ticket: Ticket, policy: Policy, reply: Reply) -> None:
+        if reply.verdict in (HIT, NEGATIVE) and reply.ms and not reply.token:
+            # Half of what is left, so that the server sees a read in time to refresh ahead.
+            self.store(ticket, policy, reply.data, policy.local if reply.ms < 0 else reply.ms / 2000)
+
+    def store(self, ticket: Ticket, policy: Policy, data: bytes | None, seconds: float) -> None:
+        key, size = ticket.key, ENTRY_OVERHEAD + len(ticket.key) + len(data or b"")
+        if size > self._max_bytes or self._tickets.get(key) is not ticket:
+            return
+        expires_at = ticket.taken_at + min(seconds, policy.local)
+        entry = Entry(_copier(policy, key, data), ticket.taken_at, expires_at, policy.serializer, size)
+        with self._lock:
+            if self._tickets.get(key) is not ticket:
+                return
+            self._drop(key)
+            self._entries[key] = entry
+            self._bytes += size
+            while self._bytes > self._max_bytes:
+                self._bytes -= self._entries.popitem(last=False)[1].size
+
+    def _drop(self, key: bytes) -> None:
+        self._tickets.pop(key, None)
+        if entry := self._entries.pop(key, None):
+            self._bytes -= entry.size
+
+    def forget(self, *keys: bytes) -> None:
+        with self._lock:
+            for key in keys:
+                self._drop(key)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._tickets.clear()
+            self._entries.clear()
+            self._bytes = 0
