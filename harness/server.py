@@ -31,6 +31,7 @@ DEFAULT_ARGS = (
     *("--repl-diskless-sync-delay", "0"),
     *("--shutdown-timeout", "0"),
 )
+READY = re.compile(r"Ready to accept connections|Sentinel ID is")
 CRASH_REPORT = re.compile(r"BUG REPORT START|panicked at")
 
 
@@ -171,7 +172,7 @@ class Server:
             process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self._process = process
         wait_until(
-            lambda: process.poll() is not None or "Ready to accept connections" in self.log()[earlier:],
+            lambda: process.poll() is not None or READY.search(self.log()[earlier:]),
             timeout=60,
             what="the server to start",
         )
