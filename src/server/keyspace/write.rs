@@ -1,206 +1,27 @@
-//! Typed access to keys. Each write ends in one call that sets the TTL, replicates, notifies and
-//! wakes waiters, so that none of these can be forgotten.
-//!
-//! A key borrows its `Db`, so only one is open at a time: opening another can expire a key, or
-//! run another module's code, and so free what an open one points to.
+//! Writing to a key. Each write ends in one call that sets the TTL, replicates, notifies and wakes
+//! waiters, so that none of these can be forgotten.
 
 use std::ffi::{CStr, c_int};
-use std::mem::transmute;
 use std::ptr::{NonNull, null_mut};
 use std::sync::LazyLock;
 
 use redis_module::raw;
 
-use super::datatype::handle;
-use super::packed::Packed;
-use super::string::OwnedStr;
-use super::{Server, Str, blocking};
+use super::Key;
 use crate::error::{Error, Result};
 use crate::model::codec::Stored;
 use crate::model::effect::Effect;
 use crate::model::queues::Place;
 use crate::model::time::{Millis, NEVER};
+use crate::server::datatype::handle;
+use crate::server::string::OwnedStr;
+use crate::server::{Packed, Str, blocking};
 
 pub const APPLY: &CStr = c"cguard._apply";
 
-/// Redis 7.0 knows only the first of these, and ignores the others.
-const QUIETLY: u32 = raw::REDISMODULE_OPEN_KEY_NOTOUCH
-    | raw::REDISMODULE_OPEN_KEY_NOSTATS
-    | raw::REDISMODULE_OPEN_KEY_NONOTIFY;
-
-pub struct Value<'a, T> {
-    pub head: &'a T,
-    pub bytes: &'a [u8],
-}
-
-/// What a key holds, for a caller that wants a `T` or a string.
-pub enum Held<'a, T> {
-    Nothing,
-    Text,
-    Own(Value<'a, T>),
-    Other,
-}
-
-/// As `Held`, with a plain string's contents.
-pub enum Found<'a, T> {
-    Nothing,
-    Text { bytes: &'a [u8], expires_at: Option<Millis> },
-    Own(Value<'a, T>),
-    Other,
-}
-
-/// The selected database.
-pub struct Db<'a> {
-    server: Server<'a>,
-    read_mode: u32,
-    /// Keys that were written and have waiters.
-    pub(super) woken: Vec<Place>,
-}
-
-impl<'a> Db<'a> {
-    #[inline]
-    pub(super) fn new(server: Server<'a>) -> Self {
-        Self { server, read_mode: raw::REDISMODULE_READ, woken: Vec::new() }
-    }
-
-    /// Later reads repeat earlier ones, and should not count as hits, misses or use.
-    pub fn be_quiet(&mut self) {
-        self.read_mode |= QUIETLY;
-    }
-
-    #[inline]
-    fn open<'k>(&self, name: Str<'k>, mode: u32) -> Key<'k>
-    where
-        'a: 'k,
-    {
-        // SAFETY: the context and the name outlive the key.
-        let raw =
-            unsafe { api!(RedisModule_OpenKey(self.server.ctx(), name.raw(), mode as c_int)) };
-        Key { raw, name, server: self.server }
-    }
-
-    #[inline]
-    pub fn read<'k>(&'k mut self, name: Str<'k>) -> Key<'k> {
-        self.open(name, self.read_mode)
-    }
-
-    /// Opening changes nothing by itself: `WATCH` and tracking hear only of commits.
-    #[inline]
-    pub fn write<'k>(&'k mut self, name: Str<'k>) -> WriteKey<'k> {
-        let key = self.open(name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE);
-        WriteKey { key, woken: &mut self.woken }
-    }
-
-    /// What many keys hold. Only for a command, whose clock stands still, so that none of them can
-    /// expire while the others are read.
-    pub fn read_all<'k, T: Stored>(&'k mut self, names: &[Str<'k>]) -> Vec<Found<'k, T>> {
-        let read = |&name| {
-            // SAFETY: the value outlives its handle for as long as nothing writes, which borrowing
-            // `self` ensures. A first read may re-encode a string, but a second leaves it in place.
-            unsafe {
-                transmute::<Found<'_, T>, Found<'k, T>>(self.open(name, self.read_mode).found())
-            }
-        };
-        names.iter().map(read).collect()
-    }
-}
-
-pub struct Key<'k> {
-    /// Null for a missing key that was opened for reading. The API takes that as an empty key.
-    raw: *mut raw::RedisModuleKey,
-    name: Str<'k>,
-    server: Server<'k>,
-}
-
-impl Key<'_> {
-    #[inline]
-    fn block<T: Stored>(&self) -> Option<*mut std::ffi::c_void> {
-        // SAFETY: the key is open or null.
-        unsafe {
-            (api!(RedisModule_ModuleTypeGetType(self.raw)) == handle::<T>())
-                .then(|| api!(RedisModule_ModuleTypeGetValue(self.raw)))
-        }
-    }
-
-    /// Not an enum, because new servers add types.
-    #[inline]
-    fn type_number(&self) -> isize {
-        // SAFETY: the key is open or null.
-        unsafe { api!(RedisModule_KeyType(self.raw)) as isize }
-    }
-
-    #[inline]
-    pub fn exists(&self) -> bool {
-        self.type_number() != raw::REDISMODULE_KEYTYPE_EMPTY
-    }
-
-    #[inline(always)]
-    pub fn held<T: Stored>(&self) -> Held<'_, T> {
-        if let Some(block) = self.block::<T>() {
-            // SAFETY: the value has this type, and lives while the key is borrowed.
-            return Held::Own(unsafe { Packed::view(block) });
-        }
-        match self.type_number() {
-            raw::REDISMODULE_KEYTYPE_EMPTY => Held::Nothing,
-            raw::REDISMODULE_KEYTYPE_STRING => Held::Text,
-            _ => Held::Other,
-        }
-    }
-
-    /// For a key that must be a `T` or missing.
-    #[inline]
-    pub fn get<T: Stored>(&self) -> Result<Option<&T>> {
-        match self.held() {
-            Held::Nothing => Ok(None),
-            Held::Own(value) => Ok(Some(value.head)),
-            Held::Text | Held::Other => Err(Error::wrong_type()),
-        }
-    }
-
-    #[inline(always)]
-    pub fn found<T: Stored>(&self) -> Found<'_, T> {
-        match self.held() {
-            Held::Own(value) => Found::Own(value),
-            Held::Text => Found::Text { expires_at: self.expires_at(), bytes: self.text() },
-            Held::Nothing => Found::Nothing,
-            Held::Other => Found::Other,
-        }
-    }
-
-    /// The bytes of a plain string; empty for any other key.
-    #[inline]
-    pub fn text(&self) -> &[u8] {
-        let mut len = 0;
-        if self.raw.is_null() {
-            return &[];
-        }
-        // SAFETY: the key is open. The buffer lives until the key is written, which takes `&mut`.
-        unsafe {
-            let start =
-                api!(RedisModule_StringDMA(self.raw, &mut len, raw::REDISMODULE_READ as c_int));
-            if start.is_null() { &[] } else { std::slice::from_raw_parts(start.cast(), len) }
-        }
-    }
-
-    #[inline]
-    pub fn expires_at(&self) -> Option<Millis> {
-        // SAFETY: the key is open and has a value. Without one, Redis 8 crashes here.
-        let at = self.exists().then(|| unsafe { api!(RedisModule_GetAbsExpire(self.raw)) });
-        at.filter(|&at| at >= 0)
-    }
-}
-
-impl Drop for Key<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: the key is open or null, and is not used again.
-        unsafe { api!(RedisModule_CloseKey(self.raw)) }
-    }
-}
-
 pub struct WriteKey<'k> {
-    key: Key<'k>,
-    woken: &'k mut Vec<Place>,
+    pub(super) key: Key<'k>,
+    pub(super) woken: &'k mut Vec<Place>,
 }
 
 impl<'k> std::ops::Deref for WriteKey<'k> {
