@@ -72,12 +72,25 @@ def test_keys_are_found_even_when_spelled_like_options(r, command, keys):
         "GET app:k FILTER app:f item FILTER secret item",
         "GET app:k BUDGET app:b 5 1 BUDGET secret 5 1",
         "MGET 2 app:k secret",
+        "MGET 01 secret",
+        "MGET +1 secret",
     ],
 )
 def test_no_option_reaches_a_key_outside_the_users_patterns(r, log_in, command):
     user = log_in("+@all ~app:*")
     with r.changing_nothing():
         assert user.error(f"CGUARD.{command}").startswith(("NOPERM", "ERR"))
+
+
+def test_cluster_routes_every_command_by_its_keys(start):
+    r = start("--cluster-enabled", "yes", "--cluster-require-full-coverage", "no")
+    r("CLUSTER ADDSLOTS", r("CLUSTER KEYSLOT served"))
+    wait_until(lambda: "cluster_state:ok" in r("CLUSTER INFO"))
+    codes = {name: r.error(shortest_call(name)).split()[0] for name in KEYED}
+    assert codes == dict.fromkeys(KEYED, "CLUSTERDOWN")
+    for command in ("MGET 2 served k", "GET served FILTER k item", "GET served BUDGET k 5 1"):
+        assert r.error(f"CGUARD.{command}").startswith("CROSSSLOT")
+    assert [read[0] for read in r("CGUARD.MGET 2 {served}a {served}b")] == ["miss", "miss"]
 
 
 def test_filter_needs_only_read_access(log_in):

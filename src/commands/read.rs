@@ -61,7 +61,7 @@ pub const MGET: Command = Command {
     summary: "Reads several keys as CGUARD.GET does, without waiting.",
     complexity: "O(N) in the number of keys",
     role: Role::Write,
-    keys: Keys::Counted(Access::ReadWrite),
+    keys: Keys::Counted(Access::ReadWrite, find_counted_keys),
     args: &[Arg::integer("numkeys"), Arg::KEY.multiple(), LEASE, STALENESS, AHEAD],
     run: mget,
 };
@@ -137,11 +137,19 @@ fn get(call: &mut Call, grants: Grants) -> Result<()> {
     read(call, name, &options, grants)
 }
 
+fn counted_keys<'a>(args: &mut Args<'a>) -> Result<&'a [Str<'a>]> {
+    let count = args.integer("numkeys", 1..=u32::MAX.into())? as usize;
+    args.take(count).ok_or_else(|| Error::new("numkeys is more than the keys given"))
+}
+
+fn find_counted_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
+    let count = counted_keys(&mut Args::new(MGET.args, words)).map_or(0, <[Str]>::len);
+    (2..2 + count).for_each(|position| found(position, Access::ReadWrite));
+}
+
 fn mget(call: &mut Call) -> Result<()> {
     let mut args = Args::of(call);
-    let count = args.integer("numkeys", 1..=u32::MAX.into())? as usize;
-    let names =
-        args.take(count).ok_or_else(|| Error::new("numkeys is more than the keys given"))?;
+    let names = counted_keys(&mut args)?;
     let options = Options::parse(&mut args)?;
 
     let (now, reply) = (call.now(), call.reply);
@@ -153,7 +161,7 @@ fn mget(call: &mut Call) -> Result<()> {
         call.server.check_not_full()?;
     }
     names.iter().for_each(|&name| watch::note_read(name));
-    reply.array(count);
+    reply.array(names.len());
     // Keys are served as they were found, up to the first that needs a write.
     let served =
         keys.iter().take_while(|key| matches!(serve(key, reply, now, &options), Ok(None))).count();

@@ -33,7 +33,7 @@ unsafe extern "C" fn enter<Table: CommandTable, const INDEX: usize>(
     let Some(&command) = Table::ALL.get(INDEX) else { return OK };
     // SAFETY: the server passes `argc` live strings, and `Str` is a transparent pointer to one.
     let args: &[Str] = unsafe { std::slice::from_raw_parts(argv.cast(), argc as usize) };
-    if let Keys::Parsed(.., find) = command.keys
+    if let Some(find) = command.keys.finder()
         // SAFETY: the context is valid until we return.
         && unsafe { api!(RedisModule_IsKeysPositionRequest(ctx)) } != 0
     {
@@ -86,7 +86,7 @@ impl Startup {
         };
         let fast = command.complexity == "O(1)";
         let flag_if = |wanted, flag| if wanted { flag } else { "" };
-        let parsed = flag_if(matches!(command.keys, Keys::Parsed(..)), " getkeys-api");
+        let parsed = flag_if(command.keys.finder().is_some(), " getkeys-api");
         let flags = c_string(format_args!("{flags}{}{parsed}", flag_if(fast, " fast")));
         let (speed, blocking) =
             (if fast { "fast" } else { "slow" }, flag_if(command.can_wait(), " blocking"));
@@ -161,12 +161,18 @@ impl Kept {
             spec.bs.index.pos = 1;
             spec
         };
+        let parsed = |access| {
+            let mut spec = first(access);
+            // This flag is what makes the server ask the command instead.
+            spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_VARIABLE_FLAGS);
+            spec
+        };
         let mut specs = Vec::new();
         match keys {
             Keys::None => {}
             Keys::First(access) => specs.push(first(access)),
-            Keys::Counted(access) => {
-                let mut spec = first(access);
+            Keys::Counted(access, _) => {
+                let mut spec = parsed(access);
                 spec.find_keys_type =
                     raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
                 (spec.fk.keynum.firstkey, spec.fk.keynum.keystep) = (1, 1);
@@ -175,9 +181,7 @@ impl Kept {
             Keys::Parsed(access, options, _) => {
                 specs.push(first(access));
                 for &(option, access) in options {
-                    let mut spec = first(access);
-                    // This flag is what makes the server ask the command instead.
-                    spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_VARIABLE_FLAGS);
+                    let mut spec = parsed(access);
                     spec.begin_search_type =
                         raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_KEYWORD;
                     (spec.bs.keyword.keyword, spec.bs.keyword.startfrom) = (self.text(option), 2);

@@ -41,11 +41,22 @@ pub type FindKeys = fn(&[Str], &mut dyn FnMut(usize, Access));
 pub enum Keys {
     None,
     First(Access),
-    /// As many as the first argument says, right after it.
-    Counted(Access),
+    /// As many as the first argument says, right after it. Cluster routing ignores such a key spec,
+    /// and ACLs skip it if they cannot parse the count, so here too the command finds the keys.
+    Counted(Access, FindKeys),
     /// The first argument, and one after each of these options. The server would mistake an item
     /// that is spelled like an option for one, so the command's own parser finds them.
     Parsed(Access, &'static [(&'static str, Access)], FindKeys),
+}
+
+impl Keys {
+    #[inline]
+    pub(super) fn finder(self) -> Option<FindKeys> {
+        match self {
+            Self::None | Self::First(_) => None,
+            Self::Counted(_, find) | Self::Parsed(.., find) => Some(find),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
