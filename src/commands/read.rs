@@ -153,18 +153,18 @@ fn mget(call: &mut Call) -> Result<()> {
     let options = Options::parse(&mut args)?;
 
     let (now, reply) = (call.now(), call.reply);
-    let keys = call.db.read_all::<Entry>(names);
-    if keys.iter().any(|key| matches!(key, Found::Other)) {
-        return Err(Error::wrong_type());
-    }
-    if keys.iter().any(|key| matches!(key, Found::Nothing)) {
+    let keys = call.db.read_all::<Entry>(names)?;
+    if keys.is_none() {
         call.server.check_not_full()?;
     }
     names.iter().for_each(|&name| watch::note_read(name));
     reply.array(names.len());
     // Keys are served as they were found, up to the first that needs a write.
-    let served =
-        keys.iter().take_while(|key| matches!(serve(key, reply, now, &options), Ok(None))).count();
+    let served = keys
+        .iter()
+        .flatten()
+        .take_while(|key| matches!(serve(key, reply, now, &options), Ok(None)))
+        .count();
     call.db.be_quiet();
     for &name in &names[served..] {
         if let Err(error) = read(call, name, &options, Grants::Allowed) {

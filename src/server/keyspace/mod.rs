@@ -87,17 +87,26 @@ impl<'a> Db<'a> {
         WriteKey { key, woken: &mut self.woken }
     }
 
-    /// What many keys hold. Only for a command, whose clock stands still, so that none of them can
-    /// expire while the others are read.
-    pub fn read_all<'k, T: Stored>(&'k mut self, names: &[Str<'k>]) -> Vec<Found<'k, T>> {
-        let read = |&name| {
-            // SAFETY: the value outlives its handle for as long as nothing writes, which borrowing
-            // `self` ensures. A first read may re-encode a string, but a second leaves it in place.
-            unsafe {
-                transmute::<Found<'_, T>, Found<'k, T>>(self.open(name, self.read_mode).found())
+    /// What many keys hold, which must be `T`s or strings. `None` if one is missing: other modules
+    /// hear of a miss or an expiry, and may then free what the earlier keys held.
+    pub fn read_all<'k, T: Stored>(
+        &'k mut self,
+        names: &[Str<'k>],
+    ) -> Result<Option<Vec<Found<'k, T>>>> {
+        let mut all = Some(Vec::with_capacity(names.len()));
+        for &name in names {
+            match (self.open(name, self.read_mode).found(), &mut all) {
+                (Found::Other, _) => return Err(Error::wrong_type()),
+                (Found::Nothing, _) | (_, None) => all = None,
+                // SAFETY: the value outlives its handle for as long as nothing writes, which
+                // borrowing `self` ensures. A first read may re-encode a string, but a second
+                // leaves it in place.
+                (found, Some(all)) => {
+                    all.push(unsafe { transmute::<Found<'_, T>, Found<'k, T>>(found) })
+                }
             }
-        };
-        names.iter().map(read).collect()
+        }
+        Ok(all)
     }
 }
 
