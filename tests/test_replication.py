@@ -125,3 +125,16 @@ def test_internal_commands_refuse_ordinary_clients(r, name):
             arguments = ["k", *["1"] * (count - 1)]
             assert r.error(name, *arguments).startswith("ERR")
             assert r.error("EVAL", script, 0, name, *arguments).startswith("ERR")
+
+
+@pytest.mark.parametrize("outlines", [1, 2])
+def test_replica_that_lost_a_filter_never_rules_its_ids_out(pair, outlines):
+    primary, replica = pair
+    primary.store_filter("f", "id")
+    catch_up(replica, primary)
+    replica("CONFIG SET replica-read-only no cguard.trust-loaded-filters yes")
+    replica("DEL f")
+    primary.pipeline(["CGUARD.BF.COMMIT f"] * outlines)
+    catch_up(replica, primary)
+    replica("REPLICAOF NO ONE")
+    assert replica("CGUARD.BF.CHECK f id") == [1]

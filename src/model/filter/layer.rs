@@ -149,6 +149,11 @@ impl Layer {
         Ok(())
     }
 
+    /// Makes it hold every item.
+    pub fn saturate(&mut self) {
+        self.segments.iter_mut().for_each(|segment| segment.allocation.fill(u8::MAX));
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.salt == other.salt && self.shape == other.shape && !other.segments.is_empty()
     }

@@ -42,8 +42,12 @@ impl Filter {
             let source =
                 old.as_deref().and_then(|old| old.layers().position(|it| layer.is_same_as(it)));
             if source.is_none() || sources.contains(&source) {
-                lost_items |= layer.items > 0;
                 layer.allocate()?;
+                if layer.items > 0 {
+                    // The next outline will call it complete again, so it must rule nothing out.
+                    layer.saturate();
+                    lost_items = true;
+                }
             }
             sources.push(source);
         }

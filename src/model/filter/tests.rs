@@ -174,6 +174,6 @@ fn an_outline_without_its_bits_is_partial() {
         let mut replica = Filter::from_bytes(&outline).unwrap();
         replica.adopt(old).unwrap();
         assert_eq!(replica.progress, progress);
-        assert_eq!(replica.contains(replica.hash(b"a")), progress == Progress::Committed);
+        assert!(replica.contains(replica.hash(b"a")));
     }
 }
