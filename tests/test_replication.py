@@ -138,3 +138,14 @@ def test_replica_that_lost_a_filter_never_rules_its_ids_out(pair, outlines):
     catch_up(replica, primary)
     replica("REPLICAOF NO ONE")
     assert replica("CGUARD.BF.CHECK f id") == [1]
+
+
+@pytest.mark.parametrize("command", ["UNLINK", "DEL"])
+def test_invalidation_is_replicated_where_a_way_to_delete_is_disabled(start, command):
+    disabled = ("--rename-command", command, "hidden")
+    primary, replica = start(*disabled, "--repl-diskless-sync", "no"), start(*disabled)
+    primary("CGUARD.SET k v EX 600")
+    follow(replica, primary)
+    primary("CGUARD.INVALIDATE k")
+    catch_up(replica, primary)
+    assert replica("EXISTS k") == 0

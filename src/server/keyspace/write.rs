@@ -15,7 +15,7 @@ use crate::model::queues::Place;
 use crate::model::time::{Millis, NEVER};
 use crate::server::datatype::handle;
 use crate::server::string::OwnedStr;
-use crate::server::{Packed, Str, blocking};
+use crate::server::{OK, Packed, Str, blocking};
 
 pub const APPLY: &CStr = c"cguard._apply";
 
@@ -32,12 +32,13 @@ impl<'k> std::ops::Deref for WriteKey<'k> {
     }
 }
 
-/// Sends a command to replicas and the AOF. Its first argument is the key.
+/// Sends a command to replicas and the AOF. Its first argument is the key. False if the server
+/// knows no command of that name.
 macro_rules! replicate {
     ($key:expr, $command:expr, $format:literal $(, $argument:expr)*) => {{
         let (ctx, name) = ($key.server.ctx(), $key.name.raw());
         // SAFETY: at each use the arguments match the format. The server copies or retains them.
-        unsafe { api!(RedisModule_Replicate(ctx, $command.as_ptr(), $format.as_ptr(), name $(, $argument)*)) };
+        unsafe { api!(RedisModule_Replicate(ctx, $command.as_ptr(), $format.as_ptr(), name $(, $argument)*)) == OK }
     }};
 }
 
@@ -87,7 +88,7 @@ impl WriteKey<'_> {
             match value {
                 Some(value) => replicate!(self, APPLY, c"sbs", payload, len, value.raw()),
                 None => replicate!(self, APPLY, c"sb", payload, len),
-            }
+            };
         }
         self.settle(effects.iter().map(|effect| (effect.kind.event(), effect.expires_at)));
     }
@@ -170,7 +171,10 @@ impl WriteKey<'_> {
     }
 
     pub fn delete(self) {
-        replicate!(self, c"UNLINK", c"s");
+        // `rename-command` may have taken either away.
+        if !replicate!(self, c"UNLINK", c"s") {
+            replicate!(self, c"DEL", c"s");
+        }
         self.unlink();
     }
 
