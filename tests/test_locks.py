@@ -104,3 +104,10 @@ def test_contending_clients_lose_no_update(r):
     tokens = [int(token) for token in r("LRANGE tokens 0 -1")]
     assert r("GET count") == "200"
     assert tokens == sorted(set(tokens))
+
+
+def test_waiting_for_a_held_lock_runs_no_commands(r):
+    r("CGUARD.LOCK k 600")
+    r("CONFIG RESETSTAT")
+    assert r("CGUARD.LOCK k WAIT 0.1") == 0
+    assert "cmdstat_cguard._probe" not in r.info("commandstats")

@@ -33,6 +33,8 @@ enum Field {
     Count(u64),
     Word(&'static str),
     Decimal(f64),
+    /// Costly, so it is worked out only if it is shown.
+    Estimate,
     Nil,
 }
 
@@ -57,7 +59,7 @@ fn info(call: &mut Call) -> Result<()> {
         ("STATE", "State", Field::Word(state.name())),
         ("FILL", "Fill", Field::Decimal(live.items() as f64 / live.capacity() as f64)),
         ("ERROR", "Error rate", Field::Decimal(plan.error_rate)),
-        ("ESTIMATE", "Estimated error rate", Field::Decimal(live.estimated_error_rate())),
+        ("ESTIMATE", "Estimated error rate", Field::Estimate),
         ("REBUILD", "Rebuild", Field::Word(filter.rebuild_state(now, lineage).name())),
         ("REBUILDITEMS", "Rebuild items", Field::Count(filter.rebuild_items())),
     ];
@@ -78,6 +80,7 @@ fn info(call: &mut Call) -> Result<()> {
     } else {
         reply.array(1)
     }
+    let decimal = |value: f64| reply.bytes(format!("{:?}", value as f32).as_bytes());
     for (_, label, field) in shown {
         if labelled {
             reply.line(label);
@@ -85,7 +88,8 @@ fn info(call: &mut Call) -> Result<()> {
         match field {
             Field::Count(count) => reply.count(*count),
             Field::Word(word) => reply.line(word),
-            Field::Decimal(decimal) => reply.bytes(format!("{:?}", *decimal as f32).as_bytes()),
+            Field::Decimal(value) => decimal(*value),
+            Field::Estimate => decimal(live.estimated_error_rate()),
             Field::Nil => reply.nil(),
         }
     }

@@ -48,7 +48,10 @@ fn lock(call: &mut Call) -> Result<()> {
     while args.option()?.is_some() {
         wait = args.wait()?;
     }
-    let (has_turn, is_waiter, token) = (call.has_turn(name), call.is_waiter(), call.new_token());
+    let (is_waiter, token) = (call.is_waiter(), call.new_token());
+    // A waiter's turn costs an inner command, which is too much for each poll of a held lock.
+    let still_held = is_waiter && call.db.write(name).exists();
+    let has_turn = if still_held { Ok(false) } else { call.has_turn(name) };
     let key = call.db.write(name);
     let free_in = match key.held::<Entry>() {
         Held::Nothing if has_turn? => {
