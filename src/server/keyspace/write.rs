@@ -32,13 +32,13 @@ impl<'k> std::ops::Deref for WriteKey<'k> {
     }
 }
 
-/// Sends a command to replicas and the AOF. Its first argument is the key. False if the server
-/// knows no command of that name.
+/// Sends a command to replicas and the AOF. Its first argument is the key. It fails if the
+/// server knows no command of that name.
 macro_rules! replicate {
     ($key:expr, $command:expr, $format:literal $(, $argument:expr)*) => {{
         let (ctx, name) = ($key.server.ctx(), $key.name.raw());
         // SAFETY: at each use the arguments match the format. The server copies or retains them.
-        unsafe { api!(RedisModule_Replicate(ctx, $command.as_ptr(), $format.as_ptr(), name $(, $argument)*)) == OK }
+        unsafe { api!(RedisModule_Replicate(ctx, $command.as_ptr(), $format.as_ptr(), name $(, $argument)*)) }
     }};
 }
 
@@ -172,7 +172,7 @@ impl WriteKey<'_> {
 
     pub fn delete(self) {
         // `rename-command` may have taken either away.
-        if !replicate!(self, c"UNLINK", c"s") {
+        if replicate!(self, c"UNLINK", c"s") != OK {
             replicate!(self, c"DEL", c"s");
         }
         self.unlink();
