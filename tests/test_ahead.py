@@ -1,6 +1,7 @@
 """GET ... AHEAD: refreshing a hot key shortly before it expires."""
 
-from support.client import TOKEN, Between
+import pytest
+from support.client import TOKEN, Between, Read
 
 TTL_MS = 3000
 
@@ -53,6 +54,40 @@ def test_key_that_is_read_constantly_is_never_missed(r):
         r.let_pass(10)
     assert verdicts == {"hit"}
     assert loads == Between(2, 4)
+
+
+@pytest.mark.timeout(300)
+def test_hot_key_is_never_missed_or_waited_for_over_twenty_expiries(r):
+    """An expiry counts only if the server's clock shows that this process kept pace during it."""
+    ttl_ms, load_ms, slack_ms = 2000, 100, 50
+
+    def load(token, granted_at):
+        """The verdicts of the reads made meanwhile, and when the fill had landed."""
+        verdicts, due = set(), r.now() + load_ms
+        while r.now() < due:
+            verdicts.add(r.get("k", "AHEAD").verdict)
+            r.let_pass(2)
+        _, stored, at = r.timed(f"CGUARD.SET k v PX {ttl_ms} JITTER 0 TOKEN", token)
+        assert stored == 1
+        return verdicts, at, at - granted_at <= load_ms + slack_ms
+
+    began = r.now()
+    _, filled_at, last_on_time = load(r.lease("k"), began)
+    periods = []
+    while len(periods) < 20:
+        verdicts, token, asked_at = set(), 0, filled_at
+        while not token:
+            r.let_pass(2)
+            previous = asked_at
+            asked_at, reply, answered_at = r.timed("CGUARD.GET k AHEAD LEASE 600")
+            verdicts.add(Read(*reply).verdict)
+            token = Read(*reply).token
+        meanwhile, now, on_time = load(token, asked_at)
+        if last_on_time and on_time and answered_at - previous <= slack_ms:
+            assert verdicts | meanwhile == {"hit"}
+            periods.append(now - filled_at)
+        filled_at, last_on_time = now, on_time
+    assert len(periods) / (sum(periods) / ttl_ms) <= 1.25
 
 
 def test_quick_load_is_refreshed_only_in_the_last_tenth(r):

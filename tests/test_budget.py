@@ -61,6 +61,22 @@ def test_flood_of_cold_keys_gets_only_the_budget_and_leaves_nothing_else(r):
     assert r("DBSIZE") == 201
 
 
+def test_hundred_thousand_cold_keys_load_at_most_two_hundred_a_second(r):
+    verdicts, granted = Counter(), {}
+    for batch in range(100):
+        keys = [f"{batch}:{n}" for n in range(1000)]
+        reads = r.pipeline([f"CGUARD.GET {key} LEASE 600 BUDGET b 200 1" for key in keys])
+        verdicts.update(read[0] for read in reads)
+        granted.update({key: read[2] for key, read in zip(keys, reads, strict=True) if read[2]})
+        r.let_pass(30)
+    assert verdicts == {"miss": len(granted), "shed": 100_000 - len(granted)}
+    assert set(r("KEYS *")) - {"b"} == set(granted)
+    # A token is the microsecond of its grant, raised by one for each earlier grant that shares it.
+    times = list(granted.values())
+    assert len(times) > 400
+    assert min(last - first for first, last in zip(times, times[200:], strict=False)) >= 1_000_000 - 200
+
+
 def test_budget_returns_with_time(r):
     _, (verdict, _, _, ms) = r.multi("CGUARD.GET a BUDGET b 1 0.3", "CGUARD.GET k BUDGET b 1 0.3")
     r.let_pass(ms)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 
 import pytest
 from support.client import BINARY, both_protocols
@@ -56,13 +57,23 @@ def test_long_names_are_cut_and_stay_distinct(r):
     assert all(name.startswith("x" * 200) and len(name) <= 300 for name in names)
 
 
-def test_top_of_zipf_traffic_over_a_million_keys_is_found(r):
+def test_top_of_zipf_traffic_over_a_million_keys_is_found_with_its_rates(r):
     weights = itertools.accumulate(1 / rank for rank in range(1, 1_000_001))
-    keys = random.Random(1).choices(range(1_000_000), cum_weights=list(weights), k=300_000)
-    read(r, keys)
-    # Neighbours at the tenth place differ by a tenth, which so short a sample cannot always tell apart.
-    assert set(map(str, range(7))) <= set(hottest(r))
-    assert set(map(str, range(10))) <= set(hottest(r, "COUNT", 25))
+    keys = list(map(str, random.Random(1).choices(range(1_000_000), cum_weights=list(weights), k=300_000)))
+    r("MSET", *itertools.chain.from_iterable((key, "v") for key in set(keys)))
+    batches = itertools.cycle([keys[at : at + 1000] for at in range(0, len(keys), 1000)])
+    began, reads = r.now(), Counter()
+    # Long enough to tell neighbours at the tenth place apart, and well inside what is remembered.
+    while r.now() < began + 6000:
+        batch = next(batches)
+        r("CGUARD.MGET", len(batch), *batch)
+        reads.update(batch)
+    now, top, _ = r.timed("CGUARD.HOTKEYS")
+    true_top = [key for key, _ in reads.most_common(10)]
+    assert len(set(dict(top)) & set(true_top)) >= 9
+    assert dict(top) == {key: pytest.approx(reads[key] * 1000 / (now - began), rel=0.25) for key, _ in top}
+    assert set(true_top[:7]) <= set(dict(top))
+    assert set(true_top) <= set(hottest(r, "COUNT", 25))
 
 
 def test_memory_is_fixed(r):

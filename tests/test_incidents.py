@@ -117,3 +117,44 @@ def test_key_written_faster_than_it_loads_keeps_answering(r):
             done.set()
         writer.result()
     assert "hit" in verdicts  # Some callers were answered by another's refused fill.
+
+
+@pytest.mark.parametrize("invalidate", ["DEL", "CGUARD.INVALIDATE"])
+def test_key_invalidated_every_10_ms_that_loads_in_50_answers_within_three_loads(r, invalidate):
+    """Time is counted in invalidations, so a stall of this process stretches all of it alike."""
+    load_ticks, busy_ticks = 5, 60
+    idle = [r.peer() for _ in range(50)]
+    asked, loads, answers = {}, {}, []
+
+    def settled():
+        replied = sum(caller.has_reply() for caller in asked)
+        waiters = r.stats()["waiters"]
+        return replied + waiters == len(asked) and (not waiters or r("EXISTS k"))
+
+    def collect(tick):
+        wait_until(settled)
+        for caller in [caller for caller in asked if caller.has_reply()]:
+            read, called = caller.answer(), asked.pop(caller)
+            if read.token:
+                loads[read.token] = called, tick
+            else:
+                assert (read.verdict, read.ms) == ("hit", 0)
+                answers.append((called, int(read.value), tick))
+            idle.append(caller)
+
+    for tick in range(busy_ticks + 3 * load_ticks):
+        r(invalidate, "k")  # The origin's row is now `tick`.
+        collect(tick)
+        for token, (called, row) in list(loads.items()):
+            if tick == row + load_ticks:
+                assert r.fill("k", row, token) == 0
+                answers.append((called, row, tick))
+                del loads[token]
+        for _ in range(3 if tick < busy_ticks else 0):
+            caller = idle.pop()
+            caller.send("CGUARD.GET k WAIT 60 LEASE 600")
+            asked[caller] = tick
+        collect(tick)
+        r.let_pass(10)
+    assert len(answers) == 3 * busy_ticks
+    assert all(row >= called and tick - called <= 3 * load_ticks for called, row, tick in answers)

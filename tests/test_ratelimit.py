@@ -70,6 +70,20 @@ def test_steady_overload_is_admitted_window_after_window_and_never_over_the_limi
     assert min(spans) >= window_ms
 
 
+def test_limit_of_twenty_a_second_offered_forty_admits_twenty(r):
+    began, admitted = r.now(), []
+    for offer in range(200):
+        r.let_pass(max(0, began + offer * 25 - r.now()))
+        before, (allowed, _, _), after = r.timed("CGUARD.RATELIMIT k 20 1")
+        if allowed:
+            assert len(admitted) < 20 or after - admitted[-20][0] >= 1000
+            admitted.append((before, after))
+        else:
+            # Each refusal is earned by twenty admissions, at no less than 95% of the rate.
+            assert len(admitted) >= 20 and before - admitted[-20][1] <= 1000 / 0.95
+    assert len(admitted) > 20
+
+
 def test_key_stays_small_whatever_the_traffic(r):
     end, sizes = r.now() + 300, set()
     while r.now() < end:

@@ -60,6 +60,11 @@ def as_dict(reply):
     return reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
 
 
+def millis(time_reply):
+    seconds, micros = time_reply
+    return int(seconds) * 1000 + int(micros) // 1000
+
+
 def number_or_text(text):
     return int(text) if text.isdigit() else text
 
@@ -148,7 +153,7 @@ class Client:
         peer = self.peer()
         peer.id = peer("CLIENT ID")
         peer.send(*command)
-        wait_until(lambda: self.is_blocked(peer) or peer._connection.can_read(), what="the client to block")
+        wait_until(lambda: self.is_blocked(peer) or peer.has_reply(), what="the client to block")
         assert self.is_blocked(peer), f"answered at once: {peer.receive()}"
         return peer
 
@@ -158,9 +163,16 @@ class Client:
     def answer(self):
         return Read(*self.receive())
 
+    def has_reply(self):
+        return self._connection.can_read()
+
     def now(self):
-        seconds, micros = self("TIME")
-        return int(seconds) * 1000 + int(micros) // 1000
+        return millis(self("TIME"))
+
+    def timed(self, *command):
+        """The reply, between the server's times just before and after the command."""
+        before, reply, after = self.pipeline(["TIME", command, "TIME"])
+        return millis(before), reply, millis(after)
 
     def let_pass(self, ms):
         """Return once the server's clock has moved on by more than `ms`."""
