@@ -1,29 +1,24 @@
 """The two ways to cache that the demo compares."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import redis
-
-from demo.guarded_read import guarded_read
+from cguard import Guard, Options
 
 REFILL_TTL = 300
+WAIT_SECONDS = 2
 FILTER = "products"
 FILTER_ERROR_RATE = 0.001
+KEY = "product:{product}"
 
-Load = Callable[[], bytes | None]
-
-
-def _key(product: int) -> str:
-    return f"product:{product}"
+Read = Callable[[int], str | None]
 
 
-def _send(client: redis.Redis, commands: Iterable[tuple[object, ...]]) -> None:
-    pipeline: Any = client.pipeline(transaction=False)
-    for command in commands:
-        pipeline.execute_command(*command)
-    pipeline.execute()
+def _by_key(rows: Mapping[int, str]) -> dict[str, str]:
+    return {KEY.format(product=product): row for product, row in rows.items()}
 
 
 @dataclass(frozen=True)
@@ -32,39 +27,56 @@ class CacheAside:
 
     name: str = "cache-aside"
 
-    def set_up(self, client: redis.Redis, products: list[int]) -> None:
+    def set_up(self, url: str, products: list[int]) -> None:
         pass
 
-    def warm(self, client: redis.Redis, rows: Mapping[int, bytes], ttl: int) -> None:
-        _send(client, (("SETEX", _key(product), ttl, row) for product, row in rows.items()))
+    def warm(self, url: str, rows: Mapping[int, str], ttl: int) -> None:
+        with redis.Redis.from_url(url) as client, client.pipeline(transaction=False) as pipeline:
+            for key, row in _by_key(rows).items():
+                pipeline.set(key, row, ex=ttl)
+            pipeline.execute()
 
-    def read(self, client: redis.Redis, product: int, load: Load) -> tuple[str, bytes | None]:
-        if isinstance(cached := client.get(_key(product)), bytes):
-            return "hit", cached
-        if (row := load()) is not None:
-            client.set(_key(product), row, ex=REFILL_TTL)
-        return "loaded", row
+    @contextmanager
+    def reader(self, url: str, query: Read, outcomes: Counter[str]) -> Iterator[Read]:
+        with redis.Redis.from_url(url) as client:
+
+            def get_product(product: int) -> str | None:
+                if isinstance(cached := client.get(key := KEY.format(product=product)), bytes):
+                    return cached.decode()
+                if (row := query(product)) is not None:
+                    client.set(key, row, ex=REFILL_TTL)
+                return row
+
+            client.ping()
+            yield get_product
 
 
 @dataclass(frozen=True)
 class Guarded:
     name: str = "cguard"
-    jitter_percent: int = 10
-    stale_seconds: int | None = None
-    loads_per_second: int | None = None
+    options: Options = field(default_factory=Options)
 
-    def set_up(self, client: redis.Redis, products: list[int]) -> None:
-        reserve = ("CGUARD.BF.RESERVE", FILTER, FILTER_ERROR_RATE, len(products))
-        _send(client, [reserve, ("CGUARD.BF.MADD", FILTER, *products), ("CGUARD.BF.COMMIT", FILTER)])
+    def set_up(self, url: str, products: list[int]) -> None:
+        with Guard.from_url(url) as guard:
+            guard.filter(FILTER).rebuild(products, error_rate=FILTER_ERROR_RATE, capacity=len(products))
 
-    def warm(self, client: redis.Redis, rows: Mapping[int, bytes], ttl: int) -> None:
-        stale = ("STALE", self.stale_seconds) if self.stale_seconds else ()
-        expiry = ("EX", ttl, "JITTER", self.jitter_percent, *stale)
-        _send(client, (("CGUARD.SET", _key(product), row, *expiry) for product, row in rows.items()))
+    def warm(self, url: str, rows: Mapping[int, str], ttl: int) -> None:
+        values = _by_key(rows)
+        with Guard.from_url(url, **self.options) as guard:
+            guard.get_many(values, lambda _: values, ttl=ttl, budget=None)
 
-    def read(self, client: redis.Redis, product: int, load: Load) -> tuple[str, bytes | None]:
-        budget = ("BUDGET", "database", self.loads_per_second, 1) if self.loads_per_second else ()
-        return guarded_read(client, _key(product), load, REFILL_TTL, ("FILTER", FILTER, product, *budget))
+    @contextmanager
+    def reader(self, url: str, query: Read, outcomes: Counter[str]) -> Iterator[Read]:
+        """A stale row looks like any other to its caller, so those are added to `outcomes` at the end."""
+        with Guard.from_url(url, **self.options) as guard:
+
+            @guard.cached(KEY, ttl=REFILL_TTL, wait=WAIT_SECONDS, filter=FILTER)
+            def get_product(product: int) -> str | None:
+                return query(product)
+
+            guard.health()  # Connects before the clock starts.
+            yield get_product
+            outcomes["stale"] += get_product.stats.stale
 
 
 Cache = CacheAside | Guarded

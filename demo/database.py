@@ -17,9 +17,9 @@ QUERY_SECONDS = 0.005
 BESTSELLER_QUERY_SECONDS = 0.1
 
 
-def expected_row(product: int) -> bytes | None:
+def expected_row(product: int) -> str | None:
     """What a caller must get, known without asking the database."""
-    return f"Product {product},{_cents(product)}".encode() if product < PRODUCTS else None
+    return f"Product {product},{_cents(product)}" if product < PRODUCTS else None
 
 
 def create(path: Path) -> None:
@@ -29,9 +29,9 @@ def create(path: Path) -> None:
         connection.executemany("INSERT INTO products VALUES (?, ?, ?)", rows)
 
 
-def all_rows(path: Path) -> dict[int, bytes]:
+def all_rows(path: Path) -> dict[int, str]:
     with closing(sqlite3.connect(path)) as connection:
-        return {row[0]: _encode(row) for row in connection.execute("SELECT * FROM products")}
+        return {row[0]: _text(row) for row in connection.execute("SELECT * FROM products")}
 
 
 class Pool:
@@ -39,11 +39,12 @@ class Pool:
 
     def __init__(self, path: Path) -> None:
         self.asked_at: list[float] = []
+        self.made_up: list[int] = []
         self._idle: queue.Queue[sqlite3.Connection] = queue.Queue()
         for _ in range(POOL_SIZE):
             self._idle.put(sqlite3.connect(path, check_same_thread=False))
 
-    def query(self, product: int) -> bytes | None:
+    def query(self, product: int) -> str | None:
         self.asked_at.append(time.monotonic())
         connection = self._idle.get()
         try:
@@ -51,15 +52,18 @@ class Pool:
             row = connection.execute("SELECT * FROM products WHERE id = ?", (product,)).fetchone()
         finally:
             self._idle.put(connection)
-        return _encode(row) if row else None
+        if row is None:
+            self.made_up.append(product)
+            return None
+        return _text(row)
 
     def close(self) -> None:
         for _ in range(POOL_SIZE):
             self._idle.get().close()
 
 
-def _encode(row: tuple[int, str, int]) -> bytes:
-    return f"{row[1]},{row[2]}".encode()
+def _text(row: tuple[int, str, int]) -> str:
+    return f"{row[1]},{row[2]}"
 
 
 def _cents(product: int) -> int:

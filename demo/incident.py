@@ -9,6 +9,7 @@ from demo.database import BESTSELLER, BESTSELLER_QUERY_SECONDS, PRODUCTS
 
 POPULAR = range(1, 1501)
 BUDGET = 200
+DATABASE_BUDGET = ("database", BUDGET, 1)
 # A TTL of seconds stands in for one of minutes, so the jitter is wider than the default 10%.
 JITTER_PERCENT = 50
 
@@ -52,9 +53,11 @@ def phases() -> list[Phase]:
             f"{len(POPULAR):,} keys that were written together with one TTL expire",
             [
                 CacheAside(),
-                Guarded(f"cguard, jitter {JITTER_PERCENT}%", JITTER_PERCENT),
+                # Without refresh-ahead, so that this line is the jitter's work alone.
+                Guarded(f"cguard, jitter {JITTER_PERCENT}%", {"jitter": JITTER_PERCENT, "ahead": False}),
                 Guarded(
-                    f"+ stale, budget {BUDGET}/s", JITTER_PERCENT, stale_seconds=60, loads_per_second=BUDGET
+                    f"+ stale, budget {BUDGET}/s",
+                    {"jitter": JITTER_PERCENT, "ahead": False, "stale": 60, "budget": DATABASE_BUDGET},
                 ),
             ],
             browse * 8,
@@ -64,7 +67,7 @@ def phases() -> list[Phase]:
         Phase(
             "flush",
             "The cache is flushed, filter and all, so nothing stale is left to serve",
-            [CacheAside(), Guarded(f"cguard, budget {BUDGET}/s", loads_per_second=BUDGET)],
+            [CacheAside(), Guarded(f"cguard, budget {BUDGET}/s", {"budget": DATABASE_BUDGET})],
             browse * 9,
             seconds=9,
             flush_at=1,

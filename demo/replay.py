@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import redis
+from cguard import Busy, Failed, Shed
 
 from demo import database
-from demo.caches import Cache
-from demo.guarded_read import Unavailable
+from demo.caches import Cache, Read
 from demo.incident import Phase
 from harness import Server
 
@@ -47,7 +46,7 @@ def replay(phase: Phase, cache: Cache, server: Server, database_path: Path) -> T
     client = server.client()
     client.flushall()
     rows = database.all_rows(database_path)
-    cache.set_up(client, list(rows))
+    cache.set_up(server.url, list(rows))
     with multiprocessing.Manager() as manager, ProcessPoolExecutor(PROCESSES) as processes:
         gate = manager.Barrier(PROCESSES + 1, timeout=START_TIMEOUT)
         running = [
@@ -55,7 +54,7 @@ def replay(phase: Phase, cache: Cache, server: Server, database_path: Path) -> T
             for index in range(PROCESSES)
         ]
         gate.wait()  # The TTLs must not run while processes are still starting.
-        cache.warm(client, {product: rows[product] for product in phase.cached}, phase.ttl)
+        cache.warm(server.url, {product: rows[product] for product in phase.cached}, phase.ttl)
         gate.wait()
         if phase.flush_at is not None:
             time.sleep(phase.flush_at)
@@ -69,38 +68,35 @@ def replay(phase: Phase, cache: Cache, server: Server, database_path: Path) -> T
 def _run_process(
     index: int, phase: Phase, cache: Cache, url: str, database_path: Path, gate: threading.Barrier
 ) -> Tally:
-    clients = [redis.Redis.from_url(url) for _ in range(THREADS)]
-    for client in clients:
-        client.ping()
+    tally = Tally()
     with closing(database.Pool(database_path)) as pool, ThreadPoolExecutor(THREADS) as threads:
-        gate.wait()
-        gate.wait()
-        start = time.monotonic()
-        caller = partial(_run_caller, phase, cache, pool, start)
-        tally = Tally()
-        for result in threads.map(caller, range(index, CALLERS, PROCESSES), clients):
-            tally.add(result)
+        with cache.reader(url, pool.query, tally.outcomes) as read:
+            gate.wait()
+            gate.wait()
+            start = time.monotonic()
+            for result in threads.map(
+                partial(_run_caller, phase, read, start), range(index, CALLERS, PROCESSES)
+            ):
+                tally.add(result)
         tally.queries_at = [moment - start for moment in pool.asked_at]
+        tally.made_up_queries = len(pool.made_up)
     return tally
 
 
-def _run_caller(
-    phase: Phase, cache: Cache, pool: database.Pool, start: float, caller: int, client: redis.Redis
-) -> Tally:
+def _run_caller(phase: Phase, read: Read, start: float, caller: int) -> Tally:
     tally = Tally()
-    with client:
-        for position in range(caller, len(phase.requests), CALLERS):
-            product = phase.requests[position]
-            # Latency counts from when a request was due, so that a backlog shows.
-            due = start + phase.seconds * position / len(phase.requests)
-            time.sleep(max(0, due - time.monotonic()))
-            try:
-                outcome, row = cache.read(client, product, partial(pool.query, product))
-            except Unavailable as refusal:
-                tally.outcomes[str(refusal)] += 1
-                continue
+    for position in range(caller, len(phase.requests), CALLERS):
+        product = phase.requests[position]
+        # Latency counts from when a request was due, so that a backlog shows.
+        due = start + phase.seconds * position / len(phase.requests)
+        time.sleep(max(0, due - time.monotonic()))
+        try:
+            row = read(product)
+        except Shed:
+            tally.outcomes["shed"] += 1
+        except (Busy, Failed):
+            tally.outcomes["timed out"] += 1
+        else:
             tally.latencies.append(time.monotonic() - due)
-            tally.outcomes[outcome] += 1
             tally.wrong_rows += row != database.expected_row(product)
-            tally.made_up_queries += outcome == "loaded" and row is None
     return tally

@@ -32,7 +32,7 @@ def format_tally(phase: Phase, name: str, tally: Tally) -> str:
     percentiles = quantiles(tally.latencies, n=100)
     latencies = (percentiles[49], percentiles[98], max(tally.latencies))
     outcomes = tally.outcomes
-    counts = (outcomes["stale"], outcomes["shed"], outcomes["busy"] + outcomes["failed"], tally.wrong_rows)
+    counts = (outcomes["stale"], outcomes["shed"], outcomes["timed out"], tally.wrong_rows)
     cells = (
         *(f"{count:,}" for count in (len(moments), peak)),
         *(f"{1000 * seconds:,.1f}" for seconds in latencies),
