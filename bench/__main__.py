@@ -2,17 +2,21 @@
 
 import argparse
 import sys
-from dataclasses import fields
+from contextlib import closing
+from dataclasses import fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from cguard import CguardError
 from redis import RedisError
 
 from bench import report
 from bench.catalog import CATALOG
 from bench.result import Benchmark, Record
+from bench.saved import Run
 from bench.stage import PEERS, environment
 from bench.step import WrongReply
+from bench.stockroom import STOCKROOM
 from bench.workload import Workload
 from harness import ServerError
 
@@ -52,7 +56,25 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(_option(name), action="store_true", help=text)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios that have targets")
+    parser.add_argument(
+        "--markdown", action="store_true", help="print the checks that have targets as a table"
+    )
+    parser.add_argument(
+        "--from",
+        dest="saved",
+        type=_saved_run,
+        nargs="+",
+        metavar="FILE",
+        help="measure nothing: take --chart and --markdown from these --json files, one for each server",
+    )
     return parser
+
+
+def _saved_run(path: str) -> Run:
+    try:
+        return Run.load(Path(path))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise argparse.ArgumentTypeError(f"{path} is not a file saved with --json: {error}") from error
 
 
 def _option(name: str) -> str:
@@ -65,6 +87,8 @@ def _parse() -> tuple[argparse.Namespace, list[Benchmark], Workload]:
     for name, (least, most, _) in NUMBERS.items():
         if not least <= getattr(options, name) <= most:
             parser.error(f"{_option(name)} takes {least:,} to {most:,}")
+    if options.saved and (options.json or not (options.chart or options.markdown)):
+        parser.error("--from goes with --chart or --markdown, and not with --json")
     patterns = options.names or ["*"]
     for pattern in patterns:
         if not any(fnmatchcase(benchmark.name, pattern) for benchmark in CATALOG):
@@ -73,11 +97,28 @@ def _parse() -> tuple[argparse.Namespace, list[Benchmark], Workload]:
     return options, chosen, Workload(**{f.name: getattr(options, f.name) for f in fields(Workload)})
 
 
+def _present(options: argparse.Namespace, runs: list[Run]) -> None:
+    if options.markdown:
+        print(report.format_markdown(runs))
+    if options.chart:
+        from bench import chart  # matplotlib is slow to import.
+
+        chart.draw(options.chart, runs)
+
+
 def main() -> int:
     """Fails if a benchmark could not be measured. A missed target is a result, not a failure."""
     options, chosen, base = _parse()
     if options.list:
         print("\n".join(f"{benchmark.name:<20}{benchmark.title}" for benchmark in chosen))
+        return 0
+
+    if options.saved:
+        names = {benchmark.name for benchmark in chosen}
+        runs = [
+            replace(run, benchmarks=[r for r in run.benchmarks if r.name in names]) for run in options.saved
+        ]
+        _present(options, runs)
         return 0
 
     setting = environment()
@@ -89,24 +130,22 @@ def main() -> int:
         for workload in base.variants(benchmark.varies):
             try:
                 record = Record(benchmark.name, benchmark.title, workload, benchmark.run(workload))
-            except (WrongReply, ServerError, RedisError) as error:
+            except (WrongReply, ServerError, RedisError, CguardError) as error:
                 failures.append(benchmark.name)
                 print(f"{benchmark.name} [{workload.label()}] FAILED: {error}\n", flush=True)
                 continue
             records.append(record)
             print(report.format_record(record), end="\n\n", flush=True)
             if options.json:  # After each one, so that an interrupted run keeps what it has.
-                report.save_json(options.json, setting, records)
+                Run(setting, records).save(options.json)
 
     print(report.format_summary(records))
-    if options.chart:
-        from bench import chart  # matplotlib is slow to import.
-
-        chart.draw(options.chart, setting, records)
+    _present(options, [Run(setting, records)])
     if failures:
         print(f"could not be measured: {', '.join(failures)}")
     return 1 if failures else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with closing(STOCKROOM):
+        sys.exit(main())

@@ -13,8 +13,9 @@ import numpy as np
 
 from bench.load import MAX_TURN_BYTES, Driver, Sample
 from bench.result import Check, Result, Target, at_most
-from bench.stage import Peer, Stage, open_stage
+from bench.stage import Peer, Stage
 from bench.step import Codec, Step
+from bench.stockroom import STOCKROOM, Fill, Order
 from bench.workload import Picker, Workload, stored_keys
 
 KEYED = ("keys", "zipf", "pipeline", "durable", "seed")
@@ -58,8 +59,11 @@ class Comparison:
     title: str
     contenders: Sequence[Contender]
     ids: Picker = stored_keys
-    varies: tuple[str, ...] = VALUED
+    # Only comparisons with a target are worth a full run's time.
+    varies: tuple[str, ...] = ()
     ids_per_turn: int = 20_000
+    # Whether its turns leave the stock fit for another comparison.
+    shares_stock: bool = False
 
     def run(self, workload: Workload) -> Result:
         result = Result()
@@ -119,6 +123,11 @@ class Lane:
             calls //= UNPIPELINED_SHARE
         return items * min(calls, *(MAX_TURN_BYTES // Codec(s, self.workload).bytes_moved for s in steps))
 
+    def order(self) -> Order:
+        workload = self.workload
+        sizes = (workload.value_size, workload.filter_items)
+        return Order(workload, [Fill(s.step, s.count(workload), *sizes) for s in self.contender.stock])
+
     def cpu(self) -> list[float]:
         return [sample.cpu_ns / sample.operations for sample in self.samples]
 
@@ -142,10 +151,12 @@ def interleaved(contenders: int, rounds: int) -> Iterator[tuple[int, int]]:
             yield turn, (turn + place) % contenders
 
 
-def ratio_check(baseline: str, ours: Sequence[float], theirs: Sequence[float], target: Target) -> Check:
+def ratio_check(
+    baseline: str, ours: Sequence[float], theirs: Sequence[float], target: Target, name: str = "cguard"
+) -> Check:
     if target.higher_is_better:
-        return _median_check(f"{baseline} / cguard", np.divide(theirs, ours).tolist(), target)
-    return _median_check(f"cguard / {baseline}", np.divide(ours, theirs).tolist(), target)
+        return _median_check(f"{baseline} / {name}", np.divide(theirs, ours).tolist(), target)
+    return _median_check(f"{name} / {baseline}", np.divide(ours, theirs).tolist(), target)
 
 
 def growth_check(baseline: str, *costs: Sequence[float]) -> Check:
@@ -163,14 +174,12 @@ def _median_check(label: str, ratios: list[float], target: Target) -> Check:
 
 def _race(lanes: list[Lane], workload: Workload, result: Result) -> None:
     with ExitStack() as stack:
-        stage = stack.enter_context(open_stage(workload))
+        orders, shared = [lane.order() for lane in lanes], lanes[0].comparison.shares_stock
+        stage, databases = stack.enter_context(STOCKROOM.stocked(orders, shared=shared))
         drivers = [
             stack.enter_context(closing(Driver(stage.server, lane.workload, database)))
-            for database, lane in enumerate(lanes)
+            for database, lane in zip(databases, lanes, strict=True)
         ]
-        for lane, driver in zip(lanes, drivers, strict=True):
-            for stock in lane.contender.stock:
-                driver.fill(stock.step, stock.count(lane.workload))
         counts = [lane.ids_per_turn() for lane in lanes]
         for turn, index in interleaved(len(lanes), workload.rounds):
             sample = _take_turn(stage, lanes[index], drivers[index], turn, counts[index])

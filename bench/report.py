@@ -1,15 +1,17 @@
-"""Results as text and as JSON."""
+"""Results as text and as Markdown."""
 
-import json
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Sequence
 
 from bench.result import Check, Record
+from bench.saved import Run, side_by_side
 
 LEGEND = """\
 CPU is the server process's own clock: every thread, user and system. Figures are medians over interleaved
 rounds, and a ratio is the median of the rounds' ratios, +- half their interquartile range. p99 is the round
-trip of one pipelined batch. busy is the server's CPU over the wall time. Every reply is verified."""
+trip of one pipelined batch. busy is the server's CPU over the wall time. Every reply is verified.
+The client-* and stampede-* benchmarks time the Python caller instead."""
+
+MARKDOWN_LEGEND = "Bold misses a must. In brackets is the worst of the other workloads, where there are any."
 
 NAME_WIDTH = 40
 
@@ -49,10 +51,41 @@ def format_summary(records: list[Record]) -> str:
     )
 
 
-def save_json(path: Path, environment: dict[str, str], records: list[Record]) -> None:
-    document = {"environment": environment, "benchmarks": [asdict(record) for record in records]}
-    path.write_text(json.dumps(document, indent=1) + "\n")
+def format_markdown(runs: Sequence[Run]) -> str:
+    """Every check that has a target, with a column for each run."""
+    rows = [["Benchmark", "Measure", "Must", "Aim", *(run.environment["server"] for run in runs)]]
+    rows.append(["---"] * len(rows[0]))
+    previous = ""
+    for line in side_by_side(runs):
+        targets = [check.target for check in line.usual]
+        sign = "≥" if targets[0].higher_is_better else "≤"
+        bounds = (_bounds(sign, [t.must for t in targets]), _bounds(sign, [t.aim for t in targets]))
+        name = f"`{line.name}`" if line.name != previous else ""
+        rows.append([name, line.label, *bounds, *map(_cell, line.by_run)])
+        previous = line.name
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", MARKDOWN_LEGEND])
+
+
+def _bounds(sign: str, bounds: list[float | None]) -> str:
+    """Servers may have different targets."""
+    return ", ".join(dict.fromkeys(f"{sign} {bound:g}" for bound in bounds if bound is not None))
+
+
+def _cell(checks: list[Check]) -> str:
+    if not checks:
+        return ""
+    usual, *others = checks
+    if not others:
+        return _marked(usual)
+    worst = (min if usual.target.higher_is_better else max)(others, key=lambda check: check.value)
+    return f"{_marked(usual)} ({_marked(worst)})"
+
+
+def _marked(check: Check) -> str:
+    text = _figure(check.value) + check.unit
+    return f"**{text}**" if check.misses_must else text
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 20 else f"{value:.2f}"
+    whole = isinstance(value, int) or abs(value) >= 100
+    return f"{value:,.0f}" if whole else f"{value:.1f}" if abs(value) >= 20 else f"{value:.2f}"

@@ -62,11 +62,12 @@ class Stage:
 
 @contextmanager
 def open_stage(workload: Workload) -> Iterator[Stage]:
-    modules = [word for peer in PEERS if peer.path for word in ("--loadmodule", peer.path)]
+    common = ["--databases", "64"]
+    common += [word for peer in PEERS if peer.path for word in ("--loadmodule", peer.path)]
     with ExitStack() as stack:
-        stage = Stage(stack.enter_context(Server(*modules, *(DURABLE_ARGS if workload.durable else ()))))
+        stage = Stage(stack.enter_context(Server(*common, *(DURABLE_ARGS if workload.durable else ()))))
         if workload.durable:
-            replica = Stage(stack.enter_context(Server(*modules, "--replicaof", HOST, stage.server.port)))
+            replica = Stage(stack.enter_context(Server(*common, "--replicaof", HOST, stage.server.port)))
             wait_until(lambda: replica.call("INFO", "replication")["master_link_status"] == "up")
         for source in lua.SOURCES:
             stage.call("SCRIPT", "LOAD", source)

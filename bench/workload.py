@@ -12,6 +12,7 @@ Ids = NDArray[np.int64]
 
 ZIPF_EXPONENT = 0.99
 MAX_STORED_BYTES = 1_000_000_000
+HEAVY_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,14 @@ class Workload:
             for changes in MATRIX[dimension]:
                 variant = replace(self, **changes)
                 if variant != self and variant.keys * variant.value_size <= MAX_STORED_BYTES:
-                    yield variant
+                    yield (
+                        replace(variant, rounds=min(self.rounds, HEAVY_ROUNDS)) if variant.heavy else variant
+                    )
+
+    @property
+    def heavy(self) -> bool:
+        """Whether its turns are long ones."""
+        return self.value_size >= 10_000 or self.pipeline == 1 or self.durable
 
 
 MATRIX: dict[str, list[dict[str, Any]]] = {
