@@ -1,0 +1,165 @@
+"""Each call as an application would write it, for threads and for asyncio. Each takes a user's id."""
+
+import json
+from typing import Any
+
+import cguard
+import cguard.asyncio
+import redis
+import redis.asyncio
+
+from bench.client.libraries import TTL, cashews_cache, cashews_for_hits, dogpile_region
+
+BATCH = 100
+LIMIT = 1_000_000_000
+
+
+def compact(value: object) -> str:
+    """As the client writes it, so that both sides parse the same bytes."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def nested_value(size: int) -> dict[str, Any]:
+    """A record of about `size` bytes of JSON."""
+    orders: list[dict[str, Any]] = []
+    value = {"id": 42, "name": "A customer", "address": {"city": "Lisbon", "zip": "1100"}, "orders": orders}
+    while len(compact(value)) < size - 25:
+        orders.append({"id": 1000 + len(orders), "total": 19.5, "tags": ["paid", "sent"]})
+    return value
+
+
+def batch_keys(user: int) -> list[str]:
+    return [f"user:{user}:{n}" for n in range(BATCH)]
+
+
+class Origin:
+    def __init__(self, value: dict[str, Any]) -> None:
+        self.value = value
+        self.loads = 0
+
+    def load(self, user: int = 0) -> Any:
+        self.loads += 1
+        return self.value
+
+    async def load_async(self, user: int = 0) -> Any:
+        return self.load()
+
+    def load_many(self, keys: list[str]) -> dict[str, Any]:
+        return dict.fromkeys(keys, self.load())
+
+
+class Threads:
+    name = "threads"
+
+    def __init__(self, url: str, origin: Origin) -> None:
+        self.origin = origin
+        self.redis: Any = redis.Redis.from_url(url)
+        self.guard = cguard.Guard.from_url(url)
+        self.decorator = self.guard.cached("user:{user}", ttl=TTL)(origin.load)
+        self.local_decorator = self.guard.cached("user:{user}", ttl=TTL, local=TTL)(origin.load)
+        self.region = dogpile_region(url)
+        self.dogpile = self.region.cache_on_arguments()(lambda user: origin.load())
+
+    def get(self, user: int) -> Any:
+        return self.guard.get(f"user:{user}", self.origin.load, ttl=TTL)
+
+    def local_get(self, user: int) -> Any:
+        return self.guard.get(f"user:{user}", self.origin.load, ttl=TTL, local=TTL)
+
+    def plain_get(self, user: int) -> Any:
+        return json.loads(self.redis.get(f"user:{user}"))
+
+    def plain_fill(self, user: int) -> Any:
+        if (cached := self.redis.get(key := f"user:{user}")) is not None:
+            return json.loads(cached)
+        self.redis.set(key, json.dumps(value := self.origin.load()), ex=TTL)
+        return value
+
+    def get_many(self, user: int) -> Any:
+        return list(self.guard.get_many(batch_keys(user), self.origin.load_many, ttl=TTL).values())
+
+    def plain_get_many(self, user: int) -> Any:
+        return [json.loads(data) for data in self.redis.mget(batch_keys(user))]
+
+    def invalidate(self, user: int) -> None:
+        self.guard.invalidate(f"user:{user}")
+
+    def plain_invalidate(self, user: int) -> None:
+        self.redis.delete(f"user:{user}")
+
+    def lock(self, user: int) -> bool:
+        with self.guard.lock(f"user:{user}", ttl=10) as lock:
+            return bool(lock.token)
+
+    def plain_lock(self, user: int) -> bool:
+        with self.redis.lock(f"user:{user}", timeout=10) as lock:
+            return bool(lock.local.token)
+
+    def rate_limit(self, user: int) -> bool:
+        return bool(self.guard.rate_limit(f"user:{user}", LIMIT, TTL))
+
+    def plain_rate_limit(self, user: int) -> bool:
+        return bool(self.redis.incr(f"user:{user}") <= LIMIT)
+
+    def close(self) -> None:
+        self.guard.close()
+        self.redis.close()
+
+
+class Tasks:
+    name = "asyncio"
+
+    def __init__(self, url: str, origin: Origin) -> None:
+        self.origin = origin
+        self.redis: Any = redis.asyncio.Redis.from_url(url)
+        self.guard = cguard.asyncio.Guard.from_url(url)
+        self.decorator = self.guard.cached("user:{user}", ttl=TTL)(origin.load_async)
+        self.local_decorator = self.guard.cached("user:{user}", ttl=TTL, local=TTL)(origin.load_async)
+        self.cache = cashews_cache(url)
+        self.cashews = cashews_for_hits(self.cache, origin.load_async)
+
+    async def get(self, user: int) -> Any:
+        return await self.guard.get(f"user:{user}", self.origin.load_async, ttl=TTL)
+
+    async def local_get(self, user: int) -> Any:
+        return await self.guard.get(f"user:{user}", self.origin.load_async, ttl=TTL, local=TTL)
+
+    async def plain_get(self, user: int) -> Any:
+        return json.loads(await self.redis.get(f"user:{user}"))
+
+    async def plain_fill(self, user: int) -> Any:
+        if (cached := await self.redis.get(key := f"user:{user}")) is not None:
+            return json.loads(cached)
+        await self.redis.set(key, json.dumps(value := await self.origin.load_async()), ex=TTL)
+        return value
+
+    async def get_many(self, user: int) -> Any:
+        return list((await self.guard.get_many(batch_keys(user), self.origin.load_many, ttl=TTL)).values())
+
+    async def plain_get_many(self, user: int) -> Any:
+        return [json.loads(data) for data in await self.redis.mget(batch_keys(user))]
+
+    async def invalidate(self, user: int) -> None:
+        await self.guard.invalidate(f"user:{user}")
+
+    async def plain_invalidate(self, user: int) -> None:
+        await self.redis.delete(f"user:{user}")
+
+    async def lock(self, user: int) -> bool:
+        async with self.guard.lock(f"user:{user}", ttl=10) as lock:
+            return bool(lock.token)
+
+    async def plain_lock(self, user: int) -> bool:
+        async with self.redis.lock(f"user:{user}", timeout=10) as lock:
+            return bool(lock.local.token)
+
+    async def rate_limit(self, user: int) -> bool:
+        return bool(await self.guard.rate_limit(f"user:{user}", LIMIT, TTL))
+
+    async def plain_rate_limit(self, user: int) -> bool:
+        return bool(await self.redis.incr(f"user:{user}") <= LIMIT)
+
+    async def close(self) -> None:
+        await self.guard.close()
+        await self.redis.aclose()
+        await self.cache.close()
