@@ -1,6 +1,8 @@
 """Every benchmark, in the order in which they run."""
 
 from bench.catalog import accuracy, filters, memory, overload, reads, scaling, stalls, waiters, writes
+from bench.client.calls import CALLS
+from bench.client.stampede import STAMPEDES
 from bench.result import Benchmark
 
 CATALOG: list[Benchmark] = [
@@ -14,7 +16,7 @@ CATALOG: list[Benchmark] = [
     reads.MGET,
     reads.FILTERED_READ,
     writes.MISS_THEN_FILL,
-    writes.SETJ,
+    *writes.SETJ,
     writes.LOCK_THEN_UNLOCK,
     *reads.OTHER_VERDICTS,
     *writes.OTHER_WRITES,
@@ -25,4 +27,6 @@ CATALOG: list[Benchmark] = [
     memory.LEASE_TRAFFIC,
     *scaling.SCALING,
     waiters.WAKE_UP_SCALING,
+    *CALLS,
+    *STAMPEDES,
 ]

@@ -14,17 +14,19 @@ from bench.workload import Workload
 ITEM_KINDS = {"integers": "<id>", "user:N": "user:<id>", "UUIDs": "<uuid>"}
 GROWTH = (1, 10, 100)
 MIN_PROBES = 200_000
+MAX_PROBES_FOR_ALL_KINDS = 10_000_000
 EXPECTED_AT_TARGET = 100
 
 
 def _false_positives(workload: Workload) -> Result:
-    capacity, exponents = (100_000, range(2, 7)) if workload.full else (2000, range(2, 5))
+    capacity, exponents = (20_000, range(2, 7)) if workload.full else (2000, range(2, 5))
     result = Result(notes=[f"capacity {capacity:,}; every added item was also looked up, and found"])
     with open_stage(workload) as stage, closing(Driver(stage.server, workload)) as driver:
         for exponent in exponents:
             probes = max(MIN_PROBES, EXPECTED_AT_TARGET * 10**exponent)
             counts = []
-            for kind, item in ITEM_KINDS.items():
+            kinds = ITEM_KINDS if probes <= MAX_PROBES_FOR_ALL_KINDS else {"user:N": ITEM_KINDS["user:N"]}
+            for kind, item in kinds.items():
                 stage.call("DEL", "filter")
                 stage.call("CGUARD.BF.RESERVE", "filter", f"1e-{exponent}", capacity)
                 found = [_count_after_adding(driver, item, times * capacity, probes) for times in GROWTH]

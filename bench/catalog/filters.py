@@ -46,9 +46,11 @@ def _beside_redisbloom(
         Contender("RedisBloom", [step("BF")], filled_filter("BF", share), target=target, peer=REDISBLOOM),
         *native,
     ]
+    single = Comparison(name, title, contenders, ids, UNKEYED, shares_stock=ids is not new_items)
     if step("").items == 1:
-        return Comparison(name, title, contenders, ids, UNKEYED)
-    return Comparison(name, title, contenders, ids, ("filter_items", "durable", "seed"), ids_per_turn=160_000)
+        return single
+    seeded = () if ids is new_items else ("seed",)
+    return replace(single, varies=("filter_items", "durable", *seeded), ids_per_turn=160_000)
 
 
 def _batch(command: str, reply: str, rare: bytes | None = None) -> Callable[[str], Step]:
@@ -61,7 +63,8 @@ def _single(command: str, reply: str, rare: bytes | None = None) -> Callable[[st
 
 def _small(comparison: Comparison) -> Comparison:
     """For commands that touch no bits: a filter that is reserved but not filled."""
-    return replace(comparison, contenders=[replace(c, stock=c.stock[:1]) for c in comparison.contenders])
+    contenders = [replace(c, stock=c.stock[:1]) for c in comparison.contenders]
+    return replace(comparison, contenders=contenders, varies=(), shares_stock=False)
 
 
 EXISTS = Contender("EXISTS", [Step("EXISTS user:<id>", ":0")])
@@ -105,8 +108,8 @@ OTHER_FILTER_CALLS = [
             Contender("CGUARD.BF.MEXISTS", [_batch("MEXISTS", ":<bit>", b":1\r")("CGUARD.BF")], GATE),
         ],
         absent_items,
-        varies=(),
         ids_per_turn=160_000,
+        shares_stock=True,
     ),
     *(
         _small(_beside_redisbloom(name, title, step, absent_items, at_least(), [EXISTS]))
@@ -134,7 +137,6 @@ OTHER_FILTER_CALLS = [
             ),
         ],
         other_keys,
-        UNKEYED,
         ids_per_turn=2000,
     ),
     Comparison(
@@ -156,7 +158,6 @@ OTHER_FILTER_CALLS = [
             ),
         ],
         other_keys,
-        UNKEYED,
         ids_per_turn=2000,
     ),
 ]

@@ -84,6 +84,6 @@ def _lease_traffic(workload: Workload) -> Result:
 
 
 ENTRY_MEMORY = Probe("memory-entry", "Memory per entry", _entry_memory, ("value_size",))
-FILTER_MEMORY = Probe("memory-filter", "Memory of a full filter at 0.1%", _filter_memory, ("filter_items",))
+FILTER_MEMORY = Probe("memory-filter", "Memory of a full filter at 0.1%", _filter_memory)
 LIMITER_MEMORY = Probe("memory-limiter", "Memory of a busy rate limiter", _limiter_memory)
 LEASE_TRAFFIC = Probe("lease-traffic", "What a lease on a 1 MB value sends to replicas", _lease_traffic)

@@ -1,13 +1,16 @@
 """The rate limiter, and the commands that watch the server."""
 
+from dataclasses import replace
+
 from bench.catalog.steps import DELETE, ENTRIES, HIT
-from bench.contest import UNKEYED, Comparison, Contender
+from bench.contest import UNKEYED, Comparison, Contender, Stock
 from bench.result import at_least
 from bench.stage import REDIS_CELL
 from bench.step import Step
 from bench.workload import in_rotation
 
 LIMITERS = 1000
+MANY = 1000
 ADMITTED = "*3 :1 :0|:<n> :0"
 COUNT = Step("INCR key:<id>", ":<n>")
 
@@ -29,26 +32,30 @@ def _limiters(limit: int, *, admitted: bool) -> tuple[Step, Step, Step]:
     )
 
 
-def _ratelimit(name: str, title: str, limit: int, *, admitted: bool) -> Comparison:
-    """Each turn starts afresh, with one admission on each limiter, or with all that it allows."""
-    ours, recipe, cell = _limiters(limit, admitted=admitted)
-    ours_before, recipe_before, cell_before = (
-        [DELETE, *[step] * (1 if admitted else limit)] for step in _limiters(limit, admitted=True)
-    )
+def _ratelimit(name: str, title: str, limit: int, *, held: int) -> Comparison:
+    """Each limiter holds `held` admissions when a turn starts."""
+
+    def limiter(name: str, step: Step, admit: Step) -> Contender:
+        if held < MANY:
+            return Contender(name, [step], before=[DELETE, *[admit] * held])
+        # Too many to repeat for each turn, so the turns' own add up: 20 a round.
+        return Contender(name, [step], [Stock(admit, lambda _: LIMITERS)] * held)
+
+    steps, admits = _limiters(limit, admitted=held < limit), _limiters(limit, admitted=True)
+    ours, recipe, cell = map(limiter, ("cguard", "sorted set", "redis-cell"), steps, admits)
     contenders = [
-        Contender("cguard", [ours], before=ours_before),
+        ours,
         Contender("INCR", [COUNT]),
-        Contender("sorted set", [recipe], before=recipe_before, target=at_least(must=4)),
-        Contender(
-            "redis-cell", [cell], before=cell_before, target=at_least(must=1.6, aim=2), peer=REDIS_CELL
-        ),
+        replace(recipe, target=at_least(must=4)),
+        replace(cell, target=at_least(must=1.6, aim=2), peer=REDIS_CELL),
     ]
     return Comparison(name, title, contenders, in_rotation(LIMITERS), UNKEYED)
 
 
 RATELIMITS = [
-    _ratelimit("ratelimit-admit", "RATELIMIT admitting, 100 an hour", 100, admitted=True),
-    _ratelimit("ratelimit-refuse", "RATELIMIT refusing, 5 an hour", 5, admitted=False),
+    _ratelimit("ratelimit-admit", "RATELIMIT admitting, 100 an hour", 100, held=1),
+    _ratelimit("ratelimit-busy", "RATELIMIT admitting after 1,000, of 10,000 an hour", 10_000, held=MANY),
+    _ratelimit("ratelimit-refuse", "RATELIMIT refusing, 5 an hour", 5, held=5),
 ]
 
 PING = Contender("PING", [Step("PING", "+PONG")])
@@ -62,7 +69,6 @@ WATCHING = [
             Contender("cguard", [Step("CGUARD.HOTKEYS", "*10" + " *2 $13 <any> <any>" * 10)], ENTRIES, READS),
             PING,
         ],
-        varies=(),
         ids_per_turn=1000,
     ),
     Comparison(
@@ -72,7 +78,6 @@ WATCHING = [
             Contender("cguard", [Step("CGUARD.HEALTH JSON", "$<n> {<any>")]),
             PING,
         ],
-        varies=(),
         ids_per_turn=200,
     ),
 ]

@@ -1,13 +1,12 @@
 """Every verdict of CGUARD.GET, and MGET."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from bench import lua
 from bench.catalog import steps
 from bench.catalog.filters import absent_items
 from bench.catalog.steps import DELETE, ENTRIES, HIT, OK, STRINGS, lua_entry, stored, valueless
-from bench.contest import KEYED, UNKEYED, VALUED, Comparison, Contender, Stock, once
+from bench.contest import UNKEYED, VALUED, Comparison, Contender, Stock, once
 from bench.result import Target, at_least, at_most
 from bench.stage import REDISBLOOM, server_is_8_or_later
 from bench.step import Step, batch_step
@@ -53,7 +52,8 @@ def _read(
             Contender("GET", [steps.GET], STRINGS, target=over_get) if has_value else NATIVE_NOTHING,
             Contender("Lua", [Step(lua_command, reply)], lua_stock, target=lua_over),
         ],
-        varies=VALUED if has_value else KEYED,
+        varies=VALUED if lua_over.must else (),
+        shares_stock=True,
     )
 
 
@@ -70,7 +70,8 @@ GUARDED_HIT = _read("hit", "A hit", HIT, ENTRIES, STRINGS, over_get=HIT_OVER_GET
 LUA_FLOOR = Contender("Lua, GET alone", [Step(f"{lua.FLOOR} 1 key:<id>", HIT)], STRINGS, target=NO_TARGET)
 
 HITS = [
-    replace(GUARDED_HIT, contenders=[*GUARDED_HIT.contenders, LUA_FLOOR]),
+    GUARDED_HIT,
+    Comparison("hit-floor", "A hit, beside the cheapest script", [GUARDED_HIT.contenders[0], LUA_FLOOR]),
     _read(
         "hit-options",
         "A hit with FILTER, WAIT and BUDGET given",
@@ -101,7 +102,9 @@ MGET = Comparison(
         Contender("MGET", [batch_step("MGET", "key:<id>", "<value>", 100)], STRINGS, target=at_most(2, 1.5)),
         Contender("Lua", [batch_step(f"{lua.MGET} 100", "key:<id>", HIT, 100)], STRINGS, target=at_least(3)),
     ],
+    varies=VALUED,
     ids_per_turn=40_000,
+    shares_stock=True,
 )
 
 FILTERED_READ = Comparison(
@@ -126,6 +129,7 @@ FILTERED_READ = Comparison(
     ],
     absent_items,
     varies=(*UNKEYED, "seed"),
+    shares_stock=True,
 )
 
 OTHER_VERDICTS = [
@@ -177,7 +181,6 @@ OTHER_VERDICTS = [
                 "Lua", [Step(LUA_READ, valueless("failed"))], before=[lua_entry("F")], target=NO_TARGET
             ),
         ],
-        varies=UNKEYED,
     ),
     _read(
         "shed",
@@ -197,7 +200,6 @@ OTHER_VERDICTS = [
             Contender("Lua", [steps.LUA_MISS], before=[DELETE], target=NO_TARGET),
         ],
         other_keys,
-        UNKEYED,
         ids_per_turn=10_000,
     ),
     Comparison(
@@ -218,7 +220,6 @@ OTHER_VERDICTS = [
             ),
         ],
         other_keys,
-        ("value_size", *UNKEYED),
         ids_per_turn=10_000,
     ),
 ]

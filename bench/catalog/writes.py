@@ -13,7 +13,7 @@ from bench.catalog.steps import (
     STRINGS,
     stored,
 )
-from bench.contest import KEYED, UNKEYED, Comparison, Contender
+from bench.contest import UNKEYED, VALUED, Comparison, Contender
 from bench.result import at_least, at_most
 from bench.step import Step
 from bench.workload import other_keys
@@ -22,24 +22,33 @@ LOCK = Step("CGUARD.LOCK key:<id> 10", ":<token>")
 UNLOCK = Step("CGUARD.UNLOCK key:<id> <token>", ":1")
 LUA_UNLOCK = Step(f"{lua.UNLOCK} 1 key:<id> 1798785000000001", ":1")
 SETEX_MARKER = Step("SETEX key:<id> 3600 N", OK)
+OWN_VALUED = ("value_size", "keys", *UNKEYED)
 
 
-def _on_own_keys(
-    name: str, title: str, *contenders: Contender, varies: tuple[str, ...] = UNKEYED
-) -> Comparison:
+def _on_own_keys(name: str, title: str, *contenders: Contender, varies: tuple[str, ...] = ()) -> Comparison:
     """For calls that use a key up: `before` has to put each key back."""
-    return Comparison(name, title, contenders, other_keys, varies, ids_per_turn=10_000)
+    return Comparison(name, title, contenders, other_keys, varies, ids_per_turn=10_000, shares_stock=True)
 
 
-SETJ = Comparison(
-    "setj",
-    "SETJ over an existing key",
-    [
-        Contender("cguard", [Step("CGUARD.SETJ key:<id> 3600 <value>", OK)], STRINGS),
-        Contender("SETEX", [SETEX], STRINGS, target=at_most(must=1.3, aim=1.1)),
-        Contender("Lua", [Step(f"{lua.SETJ} 1 key:<id> 3600 <value>", OK)], STRINGS, target=at_least()),
-    ],
-)
+def _setj(*before: Step) -> list[Contender]:
+    return [
+        Contender("cguard", [Step("CGUARD.SETJ key:<id> 3600 <value>", OK)], STRINGS, before),
+        Contender("SETEX", [SETEX], STRINGS, before, at_most(must=1.3, aim=1.1)),
+        Contender("Lua", [Step(f"{lua.SETJ} 1 key:<id> 3600 <value>", OK)], STRINGS, before, at_least()),
+    ]
+
+
+# SETJ reuses the key's buffer for a value of the same length, so the first row is its best case.
+SETJ = [
+    Comparison("setj", "SETJ over a value of the same length", _setj(), varies=VALUED, shares_stock=True),
+    _on_own_keys("setj-new", "SETJ of a missing key", *_setj(DELETE), varies=OWN_VALUED),
+    _on_own_keys(
+        "setj-resize",
+        "SETJ over a value of another length",
+        *_setj(Step("SETEX key:<id> 3600 <value>-longer", OK)),
+        varies=OWN_VALUED,
+    ),
+]
 
 MISS_THEN_FILL = _on_own_keys(
     "miss-fill",
@@ -53,15 +62,15 @@ MISS_THEN_FILL = _on_own_keys(
         [DELETE],
         at_least(must=2.5, aim=3),
     ),
-    varies=("value_size", "keys", *UNKEYED),
+    varies=OWN_VALUED,
 )
 
 LOCK_THEN_UNLOCK = _on_own_keys(
     "lock",
     "LOCK, then UNLOCK",
-    Contender("cguard", [LOCK, UNLOCK], STRINGS),
-    Contender("SET NX PX, DEL", [SET_NX, Step(DELETE.command, ":1")], STRINGS),
-    Contender("SET NX PX, Lua unlock", [SET_NX, LUA_UNLOCK], STRINGS, target=at_least(must=1.4, aim=2)),
+    Contender("cguard", [LOCK, UNLOCK], STRINGS, [DELETE]),
+    Contender("SET NX PX, DEL", [SET_NX, Step(DELETE.command, ":1")], STRINGS, [DELETE]),
+    Contender("SET NX PX, Lua unlock", [SET_NX, LUA_UNLOCK], STRINGS, [DELETE], at_least(must=1.4, aim=2)),
     varies=("keys", *UNKEYED),
 )
 
@@ -78,7 +87,6 @@ OTHER_WRITES = [
             Contender("cguard", [Step("CGUARD.SETNULL key:<id> EX 3600", ":1")], ENTRIES),
             Contender("SETEX", [SETEX_MARKER], STRINGS),
         ],
-        varies=KEYED,
     ),
     _on_own_keys(
         "fail",
@@ -121,7 +129,6 @@ OTHER_WRITES = [
             ),
             Contender("SET NX PX", [Step(SET_NX.command, "$-1")], stored(SETEX_MARKER)),
         ],
-        varies=KEYED,
     ),
     _on_own_keys(
         "extend",
