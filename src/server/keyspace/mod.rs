@@ -98,10 +98,10 @@ impl<'a> Db<'a> {
             match (self.open(name, self.read_mode).found(), &mut all) {
                 (Found::Other, _) => return Err(Error::wrong_type()),
                 (Found::Nothing, _) | (_, None) => all = None,
-                // SAFETY: the value outlives its handle for as long as nothing writes, which
-                // borrowing `self` ensures. A first read may re-encode a string, but a second
-                // leaves it in place.
                 (found, Some(all)) => {
+                    // SAFETY: the value outlives its handle for as long as nothing writes, which
+                    // borrowing `self` ensures. A first read may re-encode a string, but a second
+                    // leaves it in place.
                     all.push(unsafe { transmute::<Found<'_, T>, Found<'k, T>>(found) })
                 }
             }
