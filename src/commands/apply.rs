@@ -46,10 +46,19 @@ fn apply(call: &mut Call) -> Result<()> {
     let (name, payload) = (args.next("key")?, args.next("effect")?);
     let bytes = args.optional(|args| args.next("bytes"))?.map_or(&[][..], Str::bytes);
     args.end()?;
-    let (kind, expires_at, body) = Effect::open(payload.bytes())?;
+    let effect = Effect::open(payload.bytes()).inspect_err(|error| call.server.refuse_aof(error));
     let mut key = call.db.write(name);
-    replay(&mut key, kind, body, bytes)?;
-    key.commit_verbatim(kind.event(), expires_at);
+    let replayed = effect.and_then(|(kind, expires_at, body)| {
+        replay(&mut key, kind, body, bytes).map(|()| (kind.event(), expires_at))
+    });
+    match replayed {
+        Ok((event, expires_at)) => key.commit_verbatim(event, expires_at),
+        Err(error) => {
+            // The effect may have been an invalidation. A miss is safe; what the key held is not.
+            key.delete_verbatim();
+            return Err(error);
+        }
+    }
     call.reply.ok();
     Ok(())
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use redis_module::raw;
 
 use super::blocking::Turn;
+use super::guard::warn;
 use super::{Command, Db, Reply, Str};
+use crate::error::Error;
 use crate::model::time::{Micros, Millis};
 use crate::model::token::Token;
 
@@ -75,6 +77,15 @@ impl Server<'_> {
     /// Whether the command comes from a primary or the AOF rather than a client.
     pub fn is_replaying(self) -> bool {
         self.has_flag(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
+    }
+
+    /// Stops a server that is loading an AOF, as it stops itself at a command that it does not know.
+    /// It would otherwise skip the effect, and its next rewrite would lose that data for good.
+    pub fn refuse_aof(self, why: &Error) {
+        if self.has_flag(raw::REDISMODULE_CTX_FLAGS_LOADING) {
+            warn(format_args!("cannot load the AOF: {why}"));
+            std::process::exit(1);
+        }
     }
 
     pub fn speaks_resp3(self) -> bool {

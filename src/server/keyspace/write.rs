@@ -126,7 +126,7 @@ impl WriteKey<'_> {
         self.commit_text(OwnedStr::new(bytes).borrow(), expires_at);
     }
 
-    /// Reuses the key's buffer if that wastes little. `StringSet` deletes the key and adds it again.
+    /// Reuses the buffer of a string of the same length. `StringSet` deletes the key and adds it again.
     fn overwrite(&mut self, bytes: &[u8]) -> bool {
         // Shorter strings share one allocation with their header; longer ones cost more to copy.
         const WORTHWHILE: std::ops::RangeInclusive<usize> = 64..=4096;
