@@ -4,8 +4,10 @@
 
 mod commands;
 mod config;
-pub mod error;
-pub mod model;
+mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod model;
 #[allow(unsafe_code)]
 mod server;
 mod stats;

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
-use super::args::Args;
+use super::args::{Args, Word};
 use crate::config;
 use crate::error::{Error, Result};
 use crate::model::codec::Stored;
@@ -99,7 +99,7 @@ pub fn default_plan() -> Plan {
     }
 }
 
-pub fn parse_size(args: &mut Args) -> Result<(f64, u64)> {
+pub fn parse_size<'a, W: Word<'a>>(args: &mut Args<'a, W>) -> Result<(f64, u64)> {
     let error_rate = number::error_rate("error_rate", args.next("error_rate")?.bytes())?;
     Ok((error_rate, args.integer("capacity", 1..=i64::MAX as u64)?))
 }

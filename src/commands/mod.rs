@@ -48,3 +48,16 @@ impl CommandTable for Table {
         &apply::PROBE,
     ];
 }
+
+/// Runs each parser that needs no server over the same words.
+#[cfg(any(test, fuzzing))]
+pub fn parse_options(words: &[&[u8]]) -> [crate::error::Result<()>; 5] {
+    let args = |command: &Command| args::Args::new(command.args, words);
+    [
+        read::Options::parse(&mut args(&read::GET)).map(drop),
+        read::Options::parse(&mut args(&read::MGET)).map(drop),
+        write::Options::parse(&mut args(&write::SET)).map(drop),
+        ratelimit::parse_rate(&mut args(&ratelimit::RATELIMIT)).map(drop),
+        filter::parse_size(&mut args(&filter::RESERVE)).map(drop),
+    ]
+}
