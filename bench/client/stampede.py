@@ -49,6 +49,8 @@ OURS = [
 EVERY_POLL = [*map(_dogpile, (0, 0.002, 0.01, 0.03)), *map(_cashews, (0, 0.001))]
 # Where seconds are at stake, the interval hardly shows.
 ONE_POLL = [_dogpile(0.01), _cashews(0)]
+# Its trials take seconds each.
+DOGPILE_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,15 @@ class Stampede:
         rounds = workload.rounds if self.sooner else 1
         trials: dict[Library, list[Trial]] = {library: [] for library in libraries}
         with open_stage(workload) as stage:
-            for _, index in interleaved(len(libraries), rounds - 1):
-                stage.call("FLUSHALL")
+            for turn, index in interleaved(len(libraries), rounds - 1):
                 library = libraries[index]
+                if library.family == "dogpile.cache" and turn >= DOGPILE_ROUNDS:
+                    continue
+                stage.call("FLUSHALL")
                 trials[library].append(trial := stampede(stage.server.url, library, self.trouble))
                 self._verify(library, trial)
 
-        result = Result(notes=[f"{PROCESSES} processes x {CALLERS_EACH} callers; trials of each: {rounds}"])
+        result = Result(notes=[f"{PROCESSES} processes x {CALLERS_EACH} callers"])
         for library, its_trials in trials.items():
             self._add_row(result, library, its_trials)
         if self.sooner:
@@ -83,7 +87,8 @@ class Stampede:
             for family in dict.fromkeys(peer.family for peer in self.peers):
                 best = min((lags[peer] for peer in self.peers if peer.family == family), key=median)
                 result.checks += [
-                    ratio_check(f"best {family}", lags[ours], best, self.sooner, ours.name) for ours in OURS
+                    ratio_check(f"best {family}", lags[ours][: len(best)], best, self.sooner, ours.name)
+                    for ours in OURS
                 ]
         return result
 
@@ -98,6 +103,7 @@ class Stampede:
         loads = max(len(trial.load_ends) for trial in trials)
         errors = Counter(answer.error for trial in trials for answer in trial.answers if answer.error)
         result.table[library.name] = {
+            "trials": len(trials),
             "most loads": loads,
             "errors": errors.total(),
             "longest call ms": median(1000 * (_last_answer(trial) - trial.start) for trial in trials),
