@@ -3,6 +3,7 @@
 One is enough where they share the key's slot. On a cluster without hash tags they are asked apart.
 """
 
+import contextlib
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -70,9 +71,14 @@ class Asker:
         return None
 
     async def _pay(self, read: Read, reply: Reply, budget: Budget) -> Reply:
-        if not (ms := await self.spend(budget)):
-            return reply
-        await self._router.call((b"CGUARD.UNLOCK", read.key, reply.token))
+        ms = 1
+        try:
+            if not (ms := await self.spend(budget)):
+                return reply
+        finally:
+            if ms:
+                with contextlib.suppress(Unavailable):
+                    await self._router.call((b"CGUARD.UNLOCK", read.key, reply.token), urgent=True)
         return (
             await self.or_stale(read, Reply(SHED, ms=ms))
             if reply.verdict == MISS

@@ -39,6 +39,8 @@ if hasattr(os, "register_at_fork"):
 
 class BaseGuard:
     def __init__(self, source: Source, settings: Settings | None, defaults: Options) -> None:
+        if not isinstance(settings, Settings | None):
+            raise TypeError(f"settings must be a cguard.Settings, not {settings!r}")
         Policy({"ttl": 1, "stale": 1} | defaults)  # A bad default fails here.
         self.stats: dict[str, Stats] = {"get": Stats(), "get_many": Stats(), "warm": Stats()}
         """This process's counters: by key template for cached functions, else by method."""
@@ -52,7 +54,9 @@ class BaseGuard:
         raise NotImplementedError
 
     def _new_engine(self, owner: object, runtime: Runtime) -> Engine:
-        return self._engines.setdefault(owner, Engine(self._source, runtime, self._settings, self._pending))
+        return self._engines.setdefault(
+            owner, Engine(self._source, runtime, self._settings, self._pending, self._engines)
+        )
 
     def _policy(self, options: Options) -> Policy:
         given = tuple(options.items())
@@ -82,7 +86,7 @@ class BaseGuard:
         options: Options,
     ) -> Flow:
         policy, keys = self._policy(options), _listed(keys)
-        items = {to_bytes(key): _item(policy, item(key) if item else NO_ITEM) for key in keys}
+        items = {to_bytes(key): item_of(policy, item(key) if item else NO_ITEM) for key in keys}
         gated = {key: item for key, item in items.items() if item is not None}
         return Batch(self._engine().reader, keys, load_missing, gated, policy, self.stats["get_many"]).get()
 
@@ -102,7 +106,7 @@ class BaseGuard:
                 policy,
                 stats,
                 functools.partial(load, key),
-                item(key) if item else NO_ITEM,
+                item_of(policy, item(key) if item else NO_ITEM),
             )
             for key in _listed(keys)
         )
@@ -115,14 +119,14 @@ def _listed(keys: Iterable[Key]) -> list[Key]:
     return list(keys)
 
 
-def _item(policy: Policy, item: object) -> bytes | None:
+def item_of(policy: Policy, item: object) -> bytes | None:
     if (policy.filter is None) != (item is NO_ITEM):
         raise TypeError("filter and item go together: item is the id that the filter is asked about")
     return None if item is NO_ITEM else item_bytes(item)
 
 
 def read_of(
-    engine: Engine, key: bytes, policy: Policy, stats: Stats, load: Callable[[], Any], item: object
+    engine: Engine, key: bytes, policy: Policy, stats: Stats, load: Callable[[], Any], item: bytes | None
 ) -> Read:
     if not callable(load):
         raise TypeError(
@@ -132,7 +136,7 @@ def read_of(
     async def load_row() -> Mapping[bytes, Any]:
         return {key: await engine.runtime.call(load)}
 
-    return Read(key, policy, stats, load_row, _item(policy, item))
+    return Read(key, policy, stats, load_row, item)
 
 
 class CachedFunction:
@@ -165,7 +169,7 @@ class CachedFunction:
         self._item = items.compile(function, without=ignore) if items else None
 
     def read(self, engine: Engine, key: bytes, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Read:
-        item = self._item_of_call(*args, **kwargs) if self._item_of_call else NO_ITEM
+        item = self._item_of_call(*args, **kwargs) if self._item_of_call else None
         return read_of(
             engine, key, self.policy, self.stats, functools.partial(self._function, *args, **kwargs), item
         )

@@ -15,10 +15,8 @@ from cguard._keys import Key, to_bytes
 from cguard._loader import Leases
 from cguard._policy import BUSY, FILTERED, MISS, SHED, STALE, Load, Policy, Read, Reply
 from cguard._reader import Reader, count
-from cguard._router import checked
 from cguard._runtime import Command
 from cguard._stats import Stats
-from cguard.errors import SerializationError
 
 KEYS_PER_COMMAND = 500
 
@@ -143,25 +141,33 @@ class Batch:
         ]
         commands: list[Command] = [(b"CGUARD.MGET", len(g), *g, *self._policy.read_args) for g in groups]
         answers: dict[bytes, Reply] = {}
+        error = None
         for group, reply in zip(groups, await router.pipeline(commands), strict=True):
             if isinstance(reply, TryAgainError) and not apart:
                 answers |= await self._ask(group, apart=True)
             elif isinstance(reply, (*CANNOT_LEASE, TryAgainError)):
                 self._leaseless.update(group)
+            elif isinstance(reply, Exception):
+                error = reply
             else:
-                answers |= {
-                    key: Reply._make(checked(one)) for key, one in zip(group, checked(reply), strict=True)
-                }
+                answers.update(zip(group, map(Reply._make, reply), strict=True))
+        if error:  # The other groups have been granted their leases.
+            await self._leases_in(answers).release()
+            raise error
         return answers
+
+    def _leases_in(self, answers: dict[bytes, Reply]) -> Leases:
+        leases = self._reader.leases(self._policy, self._stats)
+        for key, reply in answers.items():
+            if reply.token:
+                leases.add(key, reply.token)
+        return leases
 
     async def _settle(self, answers: dict[bytes, Reply]) -> None:
         """Loads the keys that came with tokens. Those that are merely due go along with the missing."""
         reader, policy = self._reader, self._policy
         answers = {key: answers[key] for key in self._names if key in answers}
-        leases = reader.leases(policy, self._stats)
-        for key, reply in answers.items():
-            if reply.token:
-                leases.add(key, reply.token)
+        leases = self._leases_in(answers)
         paid = any(hold.key == self._waited_for for hold in leases.holds)
         if leases.holds and not paid and (ms := await self._spend(leases)):
             for key in [key for key, reply in answers.items() if reply.verdict == MISS]:
@@ -173,10 +179,8 @@ class Batch:
         if missing := [key for key, reply in answers.items() if reply.verdict == MISS]:
             try:
                 self._replies |= {key: Reply.of_load(data) for key, data in (await leases.load(load)).items()}
-            except SerializationError:
-                raise
-            except Exception:
-                self._replies |= await reader.stale_instead(missing, policy)
+            except Exception as error:
+                self._replies |= await reader.stale_instead(error, missing, policy)
         elif leases.holds:
             self._replies |= await reader.refresh(leases, load, policy, self._stats)
 

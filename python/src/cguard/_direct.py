@@ -27,8 +27,9 @@ class DirectLoads:
 
     def invalidate(self, key: bytes) -> None:
         """Later callers do not join a load that is under way."""
-        if flight := self._flights.open.get(key):
-            self._flights.close_doors(flight)
+        for nested in (False, True):
+            if flight := self._flights.open.get((key, nested)):
+                self._flights.close_doors(flight)
 
     async def load(
         self, keys: Sequence[bytes], loader: Callable[[list[bytes]], Load], policy: Policy, stats: Stats
@@ -37,7 +38,8 @@ class DirectLoads:
         replies: dict[bytes, Reply] = {}
         stats.degraded += len(keys)
         while unanswered := [key for key in keys if key not in replies]:
-            boarded = {key: self._flights.board(key) for key in unanswered}
+            # A caller who holds a slot must not follow one who is waiting for it.
+            boarded = {key: self._flights.board((key, _holding_slot.get())) for key in unanswered}
             if led := {key: flight for key, (flight, leads) in boarded.items() if leads}:
                 replies |= await self._lead(led, loader(list(led)), policy, stats, deadline)
             for key in boarded.keys() - led.keys():
@@ -55,8 +57,9 @@ class DirectLoads:
             # Kept locally only in an outage, whose end empties that cache. A server that is merely
             # full would never tell of the key's invalidation, as it has no such key.
             for key in flights if policy.local else ():
-                if not await self._router.is_up(key):
-                    tickets.append(self._local.reserve(key))
+                tickets.append(self._local.reserve(key))  # First, so that a recovery from now on voids it.
+                if await self._router.is_up(key):
+                    self._local.release(tickets.pop())
             for flight in flights.values():
                 # Nobody can tell of other processes' writes now, so joining late loses nothing.
                 flight.began = math.inf

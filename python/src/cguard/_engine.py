@@ -1,5 +1,7 @@
 """Everything that a guard has for one process and one event loop."""
 
+from typing import Any
+
 from cguard._local import LocalCache
 from cguard._outbox import Outbox, Pending
 from cguard._policy import seconds_option
@@ -13,7 +15,15 @@ from cguard._watchdog import Watchdog
 
 
 class Engine:
-    def __init__(self, source: Source, runtime: Runtime, settings: Settings, pending: Pending) -> None:
+    def __init__(
+        self,
+        source: Source,
+        runtime: Runtime,
+        settings: Settings,
+        pending: Pending,
+        peers: "dict[Any, Engine]",
+    ) -> None:
+        self._peers = peers
         self.runtime = runtime
         self.closed = False
         self.local = LocalCache(settings.local_bytes)
@@ -38,8 +48,9 @@ class Engine:
         try:
             await self.outbox.deliver(key, *commands)
         finally:
-            self.local.forget(key)
-            self.reader.direct.invalidate(key)
+            for engine in {self, *self._peers.values()}:  # In an outage, other event loops hear no other way.
+                engine.local.forget(key)
+                engine.reader.direct.invalidate(key)
 
     async def close(self) -> None:
         self.closed = True

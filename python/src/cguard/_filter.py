@@ -45,6 +45,15 @@ class RebuildOptions(TypedDict, total=False):
     allow_empty: bool
 
 
+def _check(options: RebuildOptions) -> None:
+    if unknown := options.keys() - RebuildOptions.__annotations__.keys():
+        raise TypeError(f"unknown option {sorted(unknown)[0]!r}")
+    check_count("batch", options.get("batch", 1))
+    check_count("capacity", options.get("capacity", 1))
+    if not (isinstance(rate := options.get("error_rate", DEFAULT_ERROR_RATE), float) and 0 < rate < 1):
+        raise ValueError(f"error_rate must be between 0 and 1, not {rate!r}")
+
+
 class FilterFlow:
     def __init__(self, engine: Engine, key: bytes) -> None:
         self.engine, self.key = engine, key
@@ -72,7 +81,8 @@ class FilterFlow:
 
     async def add(self, items: Sequence[bytes]) -> None:
         if items:
-            checked((await self._call((b"CGUARD.BF.MADD", self.key, *items)))[-1])
+            for reply in await self._call((b"CGUARD.BF.MADD", self.key, *items)):
+                checked(reply)
 
     async def rebuild(
         self,
@@ -81,11 +91,9 @@ class FilterFlow:
         is_wanted: Callable[[], Awaitable[bool]] | None = None,
         before_commit: Command | None = None,
     ) -> int:
-        if unknown := options.keys() - RebuildOptions.__annotations__.keys():
-            raise TypeError(f"unknown option {sorted(unknown)[0]!r}")
+        _check(options)
         if isinstance(ids, (str, bytes)):
             raise TypeError("ids must be an iterable of ids, or a function that returns one, not one string")
-        batch = check_count("batch", options.get("batch", 1000))
         token = await self._call((b"CGUARD.BF.REBUILD", self.key, *await self._size(ids, options)))
         if not token:
             raise RebuildRunning(f"another rebuild of {printable(self.key)!r} is running")
@@ -96,7 +104,7 @@ class FilterFlow:
                 raise RebuildRunning(f"{printable(self.key)!r} has just been rebuilt")
             # Only now: a row created after the ids are read must find the new generation open.
             source = await self.engine.runtime.call(ids) if callable(ids) else ids
-            total = await self._feed(source, batch, hold, options.get("progress"))
+            total = await self._feed(source, options.get("batch", 1000), hold, options.get("progress"))
             if not total and not options.get("allow_empty"):
                 raise RebuildError("there were no ids, and an empty filter would turn every row away")
             if before_commit:
@@ -118,7 +126,7 @@ class FilterFlow:
         least = planned.capacity if planned else 100 if isinstance(ids, Sized) else UNKNOWN_SIZE
         capacity = options.get("capacity", max(least, known + known // 4, 2 * self._most_ids))
         error_rate = options.get("error_rate", planned.error_rate if planned else DEFAULT_ERROR_RATE)
-        return error_rate, check_count("capacity", capacity)
+        return error_rate, capacity
 
     async def _feed(self, source: Any, size: int, hold: Hold, progress: Callable[[int], Any] | None) -> int:
         total = 0
@@ -167,6 +175,7 @@ class Keeper:
     ) -> None:
         if not callable(ids):
             raise TypeError("a keeper reads the ids anew each time, so it needs a function that returns them")
+        _check(options)
         self.rebuilds = 0
         """How many this process has made."""
         self.last_error: Exception | None = None

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 import redis
 
 from cguard import _server
-from cguard._base import NO_ITEM, BaseGuard, CachedFunction, read_of
+from cguard._base import NO_ITEM, BaseGuard, CachedFunction, item_of, read_of
 from cguard._engine import Engine
 from cguard._filter import BaseFilter, FilterInfo, Keeper, RebuildOptions
 from cguard._keys import Key, item_bytes, to_bytes
@@ -120,7 +120,7 @@ class Guard(BaseGuard):
             key_of, policy, stats = cached.key_of_call, cached.policy, cached.stats
 
             def call(*args: Any, **kwargs: Any) -> Any:
-                key, engine = key_of(*args, **kwargs), self._engine()
+                key, engine = key_of(*args, **kwargs), self._engines.get(None) or self._engine()
                 if policy.local and (copy := engine.local.find(key, policy)):
                     stats.local_hits += 1
                     return copy()
@@ -138,7 +138,8 @@ class Guard(BaseGuard):
         if policy.local and (copy := engine.local.find(name, policy)):
             stats.local_hits += 1
             return copy()  # type: ignore[no-any-return]
-        return run(engine.reader.get(read_of(engine, name, policy, stats, load, item)))  # type: ignore[no-any-return]
+        read = read_of(engine, name, policy, stats, load, item_of(policy, item))
+        return run(engine.reader.get(read))  # type: ignore[no-any-return]
 
     def get_many(
         self,

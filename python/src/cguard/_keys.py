@@ -12,6 +12,7 @@ from typing import Any
 
 Key = str | bytes
 _PRINTED = (str, int, float, Decimal, uuid.UUID, datetime.date, datetime.time)
+_LIKE_NONE = re.compile("%(25)*none")
 _FIELD = re.compile(r"(\w+)((?:\.\w+)*)")
 
 
@@ -32,9 +33,10 @@ def _text(value: object, spec: str = "") -> str:
     if isinstance(value, enum.Enum):
         return _text(value.value, spec)
     if isinstance(value, _PRINTED):
-        return format(value, spec)
+        text = format(value, spec)
+        return f"%25{text[1:]}" if text[:1] == "%" and _LIKE_NONE.fullmatch(text) else text
     if isinstance(value, bytes):
-        return value.decode("utf-8", "surrogateescape")
+        return _text(value.decode("utf-8", "surrogateescape"))
     if value is None:
         return "%none"  # Not "None", which is somebody's name.
     raise TypeError(
@@ -104,7 +106,7 @@ class Template:
             text = f"_cg_field({field}, {constant(spec)}, {constant(separator)})"
             if not spec and separator != "-":
                 text = f"{field} if _cg_type({field}) is _cg_int else {text}"
-            parts.append(f"{{{text}}}{{{constant(literal)}}}")
+            parts.append(f"{{{text}}}{{{constant(literal)}}}" if literal else f"{{{text}}}")
         parameters = [
             p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else constant(p.default))
             for p in signature.parameters.values()

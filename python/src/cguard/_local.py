@@ -15,12 +15,8 @@ ENTRY_OVERHEAD = 400
 _IMMUTABLE = {str, bytes, int, float, bool, type(None)}
 
 
-class Entry(NamedTuple):
-    copy: Callable[[], Any]
-    stored_at: float
-    expires_at: float
-    serializer: object
-    size: int
+Entry = tuple[Callable[[], Any], float, float, object, int]
+"""Its copier, when it was stored and expires, its serializer and its size. A plain tuple unpacks fastest."""
 
 
 class Ticket(NamedTuple):
@@ -84,7 +80,7 @@ class LocalCache:
         if size > self._max_bytes or self._tickets.get(key) is not ticket:
             return
         expires_at = ticket.taken_at + min(seconds, policy.local)
-        entry = Entry(_copier(policy, key, data), ticket.taken_at, expires_at, policy.serializer, size)
+        entry = (_copier(policy, key, data), ticket.taken_at, expires_at, policy.serializer, size)
         with self._lock:
             if self._tickets.get(key) is not ticket:
                 return
@@ -92,12 +88,12 @@ class LocalCache:
             self._entries[key] = entry
             self._bytes += size
             while self._bytes > self._max_bytes:
-                self._bytes -= self._entries.popitem(last=False)[1].size
+                self._bytes -= self._entries.popitem(last=False)[1][-1]
 
     def _drop(self, key: bytes) -> None:
         self._tickets.pop(key, None)
         if entry := self._entries.pop(key, None):
-            self._bytes -= entry.size
+            self._bytes -= entry[-1]
 
     def forget(self, *keys: bytes) -> None:
         with self._lock:

@@ -7,7 +7,8 @@ import contextlib
 import enum
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import redis
@@ -42,6 +43,28 @@ def health_shown_by(reply: object) -> Health:
     return Health.UP
 
 
+def key_of(command: Command) -> bytes:
+    return command[2 if command[0] == b"CGUARD.MGET" else 1]  # type: ignore[return-value]
+
+
+def _idle_write(key: bytes) -> Command:
+    """A write command that changes nothing."""
+    return (b"CGUARD.FAIL", key, NO_TOKEN)
+
+
+def _unlocks(commands: Sequence[Command], replies: Sequence[Any]) -> Iterator[Command]:
+    for command, reply in zip(commands, replies, strict=True):
+        if isinstance(reply, Exception):
+            continue
+        if command[0] == b"CGUARD.GET":
+            grants = [(command[1], reply[2])]
+        elif command[0] == b"CGUARD.MGET":
+            grants = [(key, one[2]) for key, one in zip(command[2:], reply, strict=False)]
+        else:
+            grants = [(command[1], reply)] if command[0] in (b"CGUARD.LOCK", b"CGUARD.BF.REBUILD") else []
+        yield from ((b"CGUARD.UNLOCK", key, token) for key, token in grants if token)
+
+
 class Node:
     def __init__(
         self,
@@ -65,12 +88,14 @@ class Node:
         self._waiting = 0
         self._probing = False
         self._diagnosed = runtime.event()
-        self._heard_at = 0.0
+        self._checked_at = self._tripped_at = 0.0
         self._cause = ""
-        self._probe_key: bytes | str | float = b"cguard"
+        self._probe_key = b"cguard"
 
     async def run(self, commands: Sequence[Command], *, urgent: bool = False) -> list[Any]:
         """A pipeline. An urgent one does not queue behind callers for a connection."""
+        if self.health is not Health.UP:  # Before queueing behind calls that have yet to time out.
+            self._check_breaker(commands[-1])
         if not urgent:
             await self._slots.acquire()
         try:
@@ -78,7 +103,10 @@ class Node:
             try:
                 replies = await wire.exchange(commands)
             except BaseException as error:
-                await self._discard(wire, error, commands[-1])
+                if isinstance(error, Exception) or not wire.can_resume():
+                    await self._discard(wire, error, commands[-1])
+                else:
+                    self._runtime.spawn(partial(self._finish_cancelled, wire, commands), "cancelled")
                 raise
             await self._give_back(wire)
         finally:
@@ -88,6 +116,19 @@ class Node:
             if isinstance(reply, Exception):
                 self._inspect(reply, commands[-1])
         return replies
+
+    async def _finish_cancelled(self, wire: Wire, commands: Sequence[Command]) -> None:
+        """Gives back what the caller was granted, and lets impatient callers open the breaker too."""
+        try:
+            if unlocks := list(_unlocks(commands, await wire.resume())):
+                await wire.exchange(unlocks)
+        except BaseException as error:
+            await wire.close()
+            self.suspect(error, commands[-1])
+            if not isinstance(error, LINK_ERRORS):
+                raise
+        else:
+            await self._give_back(wire)
 
     async def wait(self, commands: Sequence[Command], seconds: float) -> Any:
         """Run the last command with WAIT. It may come back early, with the reply to a wait that is over."""
@@ -103,7 +144,7 @@ class Node:
                 if preamble:
                     await wire.exchange(preamble)
                 await wire.send((*command, b"WAIT", seconds))
-                reply = await self._watch(wire, time.monotonic() + seconds + self._settings.timeout)
+                reply = await self._watch(wire, command, time.monotonic() + seconds + self._settings.timeout)
             except BaseException as error:
                 await self._discard(wire, error, command)
                 raise
@@ -114,15 +155,16 @@ class Node:
             self._inspect(reply, command)
         return reply
 
-    async def _watch(self, wire: Wire, deadline: float) -> Any:
-        """A wait is silent, as a frozen server is, so the server is checked on another connection."""
+    async def _watch(self, wire: Wire, command: Command, deadline: float) -> Any:
+        """A wait is silent, as a frozen or paused server is, so that is checked on another connection."""
         while (reply := await wire.poll(PROBE_PERIOD)) is PENDING:
             now = time.monotonic()
             if now > deadline:
                 raise redis.TimeoutError("no reply to a wait that is over")
-            if self.health is Health.DOWN or now - self._heard_at > PROBE_PERIOD / 2:
-                self._heard_at = now
-                await self.run([(b"PING",)], urgent=True)
+            self._check_breaker(command)
+            if now - self._checked_at > PROBE_PERIOD / 2:
+                self._checked_at = now
+                await self.run([_idle_write(key_of(command))], urgent=True)
         return reply
 
     async def connect(self, **options: Any) -> Wire:
@@ -201,17 +243,19 @@ class Node:
             self.health, self._cause = health, str(cause) or type(cause).__name__
             if self._probing:
                 return
-            self._probing = True
+            self._probing, self._tripped_at = True, time.monotonic()
             self._diagnosed = self._runtime.event()
         if len(command) > 2 or command[0] == b"CGUARD.INVALIDATE":
-            self._probe_key = command[2 if command[0] == b"CGUARD.MGET" else 1]  # A key that the ACL allows.
+            self._probe_key = key_of(command)  # A key that the ACL allows.
         log.warning("Redis at %s is %s: %s", self.name, health.value, self._cause)
         self._runtime.spawn(self._probe_until_up, "breaker")
 
     async def serves_reads(self) -> bool:
         """A write pause looks like a frozen server at first. The probe can tell within a round trip."""
         if self.health is Health.DOWN and not self._diagnosed.is_set():
-            await self._diagnosed.wait(self._settings.timeout / 4)
+            await self._diagnosed.wait(
+                max(0, self._tripped_at + self._settings.timeout / 4 - time.monotonic())
+            )
             self._diagnosed.set()
         return self.health is not Health.DOWN
 
@@ -246,8 +290,7 @@ class Node:
             return Health.DOWN
         self.health = Health.READ_ONLY
         try:
-            # A write command that changes nothing.
-            await wire.send((b"CGUARD.FAIL", self._probe_key, NO_TOKEN))
+            await wire.send(_idle_write(self._probe_key))
             reply = await wire.poll(self._settings.timeout / 8)
             if reply is PENDING:
                 self._diagnosed.set()

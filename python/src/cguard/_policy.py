@@ -93,6 +93,13 @@ class Policy:
             )
         if given["stale_on_error"] and not given["stale"]:
             raise ValueError("stale_on_error needs a stale window: give stale=seconds")
+        for name in ("never_stale", "stale_on_error", "ahead", "background"):
+            if not isinstance(given.get(name), bool):
+                raise TypeError(f"{name} must be True or False, not {given.get(name)!r}")
+        if not all(callable(getattr(given["serializer"], name, None)) for name in ("dumps", "loads")):
+            raise TypeError(f"serializer must have dumps and loads, which {given['serializer']!r} lacks")
+        if not (given["fallback"] is None or callable(given["fallback"])):
+            raise TypeError(f"fallback must be a function of the refusal, not {given['fallback']!r}")
 
         self.ttl = check_seconds("ttl", given["ttl"])
         self.wait = check_seconds("wait", given["wait"], least=0)

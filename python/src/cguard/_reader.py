@@ -140,10 +140,8 @@ class Reader:
         try:
             loaded = Reply.of_load((await leases.load(read.load))[read.key])
             return loaded
-        except SerializationError:
-            raise
-        except Exception:
-            return (await self.stale_instead([read.key], read.policy))[read.key]
+        except Exception as error:
+            return (await self.stale_instead(error, [read.key], read.policy))[read.key]
         finally:
             if flight:
                 self.flights.land(flight, loaded)
@@ -156,12 +154,18 @@ class Reader:
             return {}
         return {key: Reply.of_load(data) for key, data in (await refresh(leases, load)).items()}
 
-    async def stale_instead(self, keys: Sequence[bytes], policy: Policy) -> dict[bytes, Reply]:
-        """For an `except` block: re-raises a loader's exception, unless every key has a stale value."""
-        found = await self.asker.peek(keys, policy, on_error=True) if policy.stale_on_error else {}
+    async def stale_instead(
+        self, error: Exception, keys: Sequence[bytes], policy: Policy
+    ) -> dict[bytes, Reply]:
+        """Raises a loader's exception, unless every key has a stale value that may be served."""
+        if not policy.stale_on_error or isinstance(error, SerializationError):
+            raise error
+        found = await self.asker.peek(
+            [k for k in keys if k not in self.outbox.pending], policy, on_error=True
+        )
         if len(found) < len(keys):
-            raise
-        log.exception("could not load %r; serving its stale value", printable(keys[0]))
+            raise error
+        log.error("could not load %r; serving its stale value", printable(keys[0]), exc_info=error)
         return found
 
     async def degrade(
@@ -184,10 +188,8 @@ class Reader:
         missing = [key for key in keys if key not in replies]
         try:
             return replies | await self.direct.load(missing, loader, policy, stats)
-        except Exception:
-            if not set(missing).issubset(trusted):
-                raise
-            return replies | await self.stale_instead(missing, policy)
+        except Exception as error:
+            return replies | await self.stale_instead(error, missing, policy)
 
     async def audit(self, read: Read) -> Reply:
         """Asks the origin about an id that the filter turned away, and adds the id if it exists."""

@@ -3,12 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import redis
 from redis.exceptions import AskError, ClusterDownError, MovedError, TryAgainError
 
-from cguard._node import Health, Node
+from cguard._node import Health, Node, key_of
 from cguard._runtime import Command, Runtime
 from cguard._settings import Settings
 from cguard._topology import Topology
@@ -16,10 +17,6 @@ from cguard.errors import Unavailable
 
 PIPELINE = 500
 RETRY_PAUSE = 0.01
-
-
-def _key_of(command: Command) -> bytes:
-    return command[2 if command[0] == b"CGUARD.MGET" else 1]  # type: ignore[return-value]
 
 
 class Router:
@@ -30,7 +27,7 @@ class Router:
     async def call(self, command: Command, *, urgent: bool = False, wait: float | None = None) -> Any:
         """With `wait`, it may come back before that many seconds are over."""
         await self.topology.ready()
-        node = self.topology.node_for(_key_of(command))
+        node = self.topology.node_for(key_of(command))
         if wait is None:
             (reply,) = await node.run((command,), urgent=urgent)
         else:
@@ -38,21 +35,28 @@ class Router:
         return await self._follow(node, command, reply, wait) if isinstance(reply, Exception) else reply
 
     async def pipeline(self, commands: Sequence[Command], *, urgent: bool = False) -> list[Any]:
-        """One round trip for each server. A command that fails has its exception as its reply."""
+        """One round trip, to all servers at once. A command that fails has its exception as its reply."""
         replies: list[Any] = [None] * len(commands)
         by_node: defaultdict[Node, list[int]] = defaultdict(list)
         for index, command in enumerate(commands):
             try:
                 await self.topology.ready()
-                by_node[self.topology.node_for(_key_of(command))].append(index)
+                by_node[self.topology.node_for(key_of(command))].append(index)
             except Unavailable as error:
                 replies[index] = error
-        for node, all_indexes in by_node.items():
+
+        async def send(node: Node, all_indexes: list[int]) -> None:
             for start in range(0, len(all_indexes), PIPELINE):
                 indexes = all_indexes[start : start + PIPELINE]
                 part = await self._pipeline_to(node, [commands[index] for index in indexes], urgent)
                 for index, reply in zip(indexes, part, strict=True):
                     replies[index] = reply
+
+        jobs = [partial(send, *share) for share in by_node.items()]
+        if len(jobs) > 1:  # Or each silent server would cost a timeout of its own.
+            await self._runtime.together(jobs)
+        elif jobs:
+            await jobs[0]()
         return replies
 
     async def _pipeline_to(self, node: Node, commands: list[Command], urgent: bool) -> list[Any]:
@@ -86,7 +90,7 @@ class Router:
                 raise Unavailable(f"the key's slot is moving: {reply!r}") from reply
             commands = [command]
             if isinstance(reply, TryAgainError):
-                node = self.topology.node_for(_key_of(command))
+                node = self.topology.node_for(key_of(command))
             else:
                 node = self.topology.redirected(node, reply.host, reply.port)
                 if isinstance(reply, MovedError):

@@ -31,6 +31,11 @@ class Wire(Protocol):
 
     async def exchange(self, commands: Sequence[Command]) -> list[Any]: ...
 
+    async def resume(self) -> list[Any]:
+        """The replies to an exchange that was cancelled. Only if `can_resume`."""
+
+    def can_resume(self) -> bool: ...
+
     async def send(self, command: Command) -> None: ...
 
     async def poll(self, seconds: float) -> Any:
@@ -64,6 +69,9 @@ class Runtime(Protocol):
 
     def spawn(self, job: Job, name: str) -> None:
         """Run a job in the background, with a copy of the caller's context variables."""
+
+    async def together(self, jobs: Sequence[Job]) -> None:
+        """Run jobs at once, and raise an exception of theirs once all have ended."""
 
     async def sleep(self, seconds: float) -> None: ...
 

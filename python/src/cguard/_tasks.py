@@ -11,11 +11,12 @@ import redis
 from cguard._runtime import PENDING, Command, Endpoint, Job
 
 if sys.version_info >= (3, 11):
-    from asyncio import timeout
+    from asyncio import Timeout, timeout
 else:
-    from async_timeout import timeout
+    from async_timeout import Timeout, timeout
 
 T = TypeVar("T")
+TICKS = 10
 
 
 async def _in_time(work: Awaitable[object], seconds: float | None) -> bool:
@@ -32,19 +33,43 @@ async def _unchanged(message: object) -> object:
 
 
 class TaskWire:
+    """Silence is counted in ticks of the event loop, so a loop that was blocked is not taken for an outage.
+
+    One timer serves all the exchanges that follow each other closely, which also makes a hit cheaper.
+    """
+
     def __init__(self, endpoint: Endpoint, seconds: float) -> None:
-        # One deadline for a whole exchange costs less than redis-py's for each read and write.
         self._connection = endpoint.connection_class(
-            **endpoint.options, socket_timeout=None, socket_connect_timeout=seconds
+            **endpoint.options, socket_timeout=None, socket_connect_timeout=None
         )
         self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self._limit: Timeout | None = None
+        self._ticking = False
+        self._silent_ticks = 0
+        self._replies: list[Any] = []
+        self._owed = 0
 
     async def _bounded(self, work: Awaitable[T]) -> T:
         try:
-            async with timeout(self._seconds):
+            async with timeout(None) as self._limit:
+                self._silent_ticks = 0
+                if not self._ticking:
+                    self._ticking = True
+                    self._loop.call_later(self._seconds / TICKS, self._tick)
                 return await work
         except asyncio.TimeoutError:
             raise redis.TimeoutError(f"no reply within {self._seconds:g} s") from None
+        finally:
+            self._limit = None
+
+    def _tick(self) -> None:
+        self._silent_ticks += 1
+        self._ticking = self._limit is not None and self._silent_ticks <= TICKS
+        if self._ticking:
+            self._loop.call_later(self._seconds / TICKS, self._tick)
+        elif self._limit:
+            self._limit.reschedule(0)
 
     async def connect(self) -> None:
         await self._bounded(self._connection.connect())
@@ -59,19 +84,38 @@ class TaskWire:
 
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         await self._connection.send_packed_command(self._connection.pack_commands(commands), False)
-        return [await self._receive() for _ in commands]
+        self._owed = len(commands)
+        return await self._collect()
+
+    async def _collect(self) -> list[Any]:
+        while self._owed:
+            self._replies.append(await self._receive())
+            self._owed -= 1
+            self._silent_ticks = 0
+        replies, self._replies = self._replies, []
+        return replies
+
+    async def resume(self) -> list[Any]:
+        return await self._bounded(self._collect())
+
+    def can_resume(self) -> bool:
+        return self._owed > 0
 
     async def send(self, command: Command) -> None:
         await self._bounded(self._connection.send_command(*command))
 
     async def poll(self, seconds: float) -> Any:
         # Nothing that is polled for is nil, so None is the timeout.
-        reply = await self._receive(timeout=seconds, push_request=True)
+        reply = await self._receive(seconds, pushes=True)
+        if reply is None and await self._connection.can_read():  # It came while the loop was blocked.
+            reply = await self._receive(seconds, pushes=True)
         return PENDING if reply is None else reply
 
-    async def _receive(self, **options: Any) -> Any:
+    async def _receive(self, seconds: float | None = None, pushes: bool = False) -> Any:
         try:
-            return await self._connection.read_response(**options)
+            return await self._connection.read_response(
+                timeout=seconds, disconnect_on_error=False, push_request=pushes
+            )
         except redis.ResponseError as error:
             return error
 
@@ -118,6 +162,11 @@ class Tasks:
         task = asyncio.create_task(job(), name=f"cguard-{name}")
         self._running.add(task)
         task.add_done_callback(self._running.discard)
+
+    async def together(self, jobs: Sequence[Job]) -> None:
+        for error in await asyncio.gather(*(job() for job in jobs), return_exceptions=True):
+            if error:
+                raise error
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

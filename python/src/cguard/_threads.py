@@ -2,12 +2,15 @@
 
 import contextvars
 import inspect
+import itertools
+import queue
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
-from redis import ResponseError
+import redis
 
 from cguard._runtime import PENDING, Command, Endpoint, Job
 
@@ -44,16 +47,31 @@ class ThreadWire:
         connection.send_packed_command(connection.pack_commands(commands), False)
         return [self._receive() for _ in commands]
 
+    async def resume(self) -> list[Any]:
+        raise NotImplementedError
+
+    def can_resume(self) -> bool:
+        """A signal can interrupt the parser anywhere."""
+        return False
+
     async def send(self, command: Command) -> None:
         self._connection.send_command(*command)
 
     async def poll(self, seconds: float) -> Any:
-        return self._receive(pushes=True) if self._connection.can_read(seconds) else PENDING
-
-    def _receive(self, pushes: bool = False) -> Any:
+        # Not `can_read`, which takes a TLS session ticket for a reply.
         try:
-            return self._connection.read_response(push_request=pushes)
-        except ResponseError as error:
+            return self._connection.read_response(
+                timeout=seconds, disconnect_on_error=False, push_request=True
+            )
+        except redis.TimeoutError:
+            return PENDING
+        except redis.ResponseError as error:
+            return error
+
+    def _receive(self) -> Any:
+        try:
+            return self._connection.read_response()
+        except redis.ResponseError as error:
             return error
 
     async def close(self) -> None:
@@ -75,14 +93,20 @@ class ThreadEvent:
 
 
 class ThreadSlots:
+    """A queue of free slots: `threading.Semaphore` is written in Python, and much slower."""
+
     def __init__(self, count: int) -> None:
-        self._semaphore = threading.Semaphore(count)
+        self._unused = itertools.repeat(True, count)
+        self._freed: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
     async def acquire(self, seconds: float | None = None) -> bool:
-        return self._semaphore.acquire(timeout=seconds)
+        try:
+            return next(self._unused, False) or self._freed.get(timeout=seconds)
+        except queue.Empty:
+            return False
 
     def release(self) -> None:
-        self._semaphore.release()
+        self._freed.put(True)
 
 
 class Threads:
@@ -93,6 +117,23 @@ class Threads:
     def spawn(self, job: Job, name: str) -> None:
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=(run, job()), name=f"cguard-{name}", daemon=True).start()
+
+    async def together(self, jobs: Sequence[Job]) -> None:
+        ends: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        async def report(job: Job) -> None:
+            try:
+                await job()
+                ends.put(None)
+            except BaseException as error:
+                ends.put(error)
+
+        for job in jobs[1:]:
+            self.spawn(partial(report, job), "together")
+        await report(jobs[0])
+        for error in [ends.get() for _ in jobs]:
+            if error:
+                raise error
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

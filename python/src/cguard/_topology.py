@@ -16,6 +16,7 @@ from cguard.errors import Unavailable
 REFRESH_PERIOD = 1.0
 CLUSTER_REFRESH_PERIOD = 10.0
 REFRESH_PAUSE = 0.1
+MISCONFIGURED = (*WRONG_CREDENTIALS, redis.ResponseError)
 
 
 class Topology:
@@ -39,9 +40,11 @@ class Topology:
         if self._known:
             return
         if not self._first_try.is_set():
-            await self._first_try.wait(self._settings.timeout * 1.5)
+            for _ in range(15):  # In steps, so that a blocked event loop uses up only one.
+                if await self._first_try.wait(self._settings.timeout / 10):
+                    break
             self._first_try.set()
-        if isinstance(self._problem, (*WRONG_CREDENTIALS, redis.ResponseError)):
+        if isinstance(self._problem, MISCONFIGURED):
             raise self._problem.with_traceback(None)
         if not self._known:
             raise Unavailable(f"Redis has not been reached yet: {self._problem or 'no reply'}")
@@ -104,6 +107,8 @@ class Topology:
                 self._refresh_at = time.monotonic() + watched if changes else float("inf")
         await self._runtime.sleep(REFRESH_PAUSE)
         self._refreshing = False
+        if not (self._known or isinstance(self._problem, MISCONFIGURED)):
+            self.refresh_soon()  # Or the first call after Redis has come up would still find it down.
 
     async def _discover(self) -> None:
         if self._source.find_primary:

@@ -3,6 +3,7 @@
 It tracks by prefix. The server's default, tracking what a client has read, ignores CGUARD.GET.
 """
 
+import threading
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -40,6 +41,7 @@ class Tracker:
         self._cache, self._topology, self._runtime, self._settings = cache, topology, runtime, settings
         self._links: dict[Node, Link] = {}
         self._linking: set[Node] = set()
+        self._lock = threading.Lock()
         self._retry_at: dict[Node, float] = {}
 
     async def reserve(self, key: bytes) -> Ticket | None:
@@ -63,13 +65,12 @@ class Tracker:
 
     async def _link(self, node: Node, key: bytes) -> None:
         """The new link is up before the old one goes, so a wider one loses nothing."""
-        if (
-            node.health is Health.DOWN
-            or node in self._linking
-            or time.monotonic() < self._retry_at.get(node, 0)
-        ):
+        if node.health is Health.DOWN or time.monotonic() < self._retry_at.get(node, 0):
             return
-        self._linking.add(node)
+        with self._lock:  # Of two links made at once, the later would lack the other's prefix.
+            if node in self._linking:
+                return
+            self._linking.add(node)
         try:
             old = self._links.get(node)
             link = await self._open(node, _widened(old.prefixes if old else (), key))

@@ -43,6 +43,7 @@ class Watchdog:
     def __init__(self, router: Router, runtime: Runtime) -> None:
         self._router, self._runtime = router, runtime
         self._holds: set[Hold] = set()
+        self._closed = False
         self._lock = threading.Lock()
         self._alarm = runtime.event()
         self._wakes_at: float | None = None
@@ -70,7 +71,7 @@ class Watchdog:
         while True:
             now = time.monotonic()
             with self._lock:
-                if idle and not self._holds:
+                if (idle or self._closed) and not self._holds:
                     self._wakes_at = None
                     return
                 idle = not self._holds
@@ -93,11 +94,11 @@ class Watchdog:
             log.warning("cannot renew leases and locks: %s", error)
             replies = [error] * len(alive)
         for hold, reply in zip(alive, replies, strict=True):
-            hold.tried_at = now
             if reply == 1 and not hold.lost:
                 hold.renewed_at = now
             hold.revoked |= reply == 0 or isinstance(reply, redis.ResponseError)
         for hold in due:
+            hold.tried_at = now  # Also for one that is past its limit, which would otherwise stay due.
             if hold.lost and hold in self._holds:
                 self.forget(hold)
                 if hold.on_lost:
@@ -105,5 +106,6 @@ class Watchdog:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             self._holds.clear()
             self._alarm.set()

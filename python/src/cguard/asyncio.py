@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 import redis.asyncio
 
 from cguard import _server
-from cguard._base import NO_ITEM, BaseGuard, CachedFunction, read_of
+from cguard._base import NO_ITEM, BaseGuard, CachedFunction, item_of, read_of
 from cguard._engine import Engine
 from cguard._filter import BaseFilter, FilterInfo, Keeper, RebuildOptions
 from cguard._keys import Key, item_bytes, to_bytes
@@ -140,7 +140,8 @@ class Guard(BaseGuard):
         if policy.local and (copy := engine.local.find(name, policy)):
             stats.local_hits += 1
             return copy()  # type: ignore[no-any-return]
-        return await engine.reader.get(read_of(engine, name, policy, stats, load, item))  # type: ignore[no-any-return]
+        read = read_of(engine, name, policy, stats, load, item_of(policy, item))
+        return await engine.reader.get(read)  # type: ignore[no-any-return]
 
     async def get_many(
         self,

@@ -65,7 +65,7 @@ class LockLost(CguardError):
 
 
 class RebuildError(CguardError):
-    """The rebuild was abandoned. The filter is as it was before."""
+    """The rebuild was abandoned. The filter still has every id that it had."""
 
 
 class RebuildRunning(RebuildError):
