@@ -1,0 +1,152 @@
+"""Existing clients, and how they are configured."""
+
+import socket
+import subprocess
+from functools import partial
+
+import pytest
+import redis
+from adapter import PATIENCE, Origin, background, never, outcomes
+from cguard import ModuleMissing
+from faults import wait_for_waiters
+from redis import _parsers
+
+from harness import wait_until
+
+HOST = "127.0.0.1"
+
+
+def exercise(guard, r):
+    """Each kind of traffic: a load, a hit, a batch, a wait, an error, an invalidation link and a lock."""
+    assert guard.get("k:a", lambda: "é") == guard.get("k:a", never) == "é"
+    assert guard.get_many(["k:a", "k:b"], lambda _: {}) == {"k:a": "é", "k:b": None}
+    token = r.lease("k:c")
+    waiter = background(guard.get, "k:c", never)
+    wait_for_waiters(r)
+    r.let_pass(300)  # Longer than one poll.
+    r.fill("k:c", f'"{"x" * 200_000}"', token)
+    assert waiter.result(PATIENCE) == "x" * 200_000
+    r("LPUSH k:list x")
+    with pytest.raises(redis.ResponseError, match="WRONGTYPE"):
+        guard.get("k:list", never)
+    wait_until(lambda: guard.get("k:a", never, local=600) and guard.stats["get"].local_hits)
+    r("SET k:a 2")
+    wait_until(lambda: guard.get("k:a", never, local=600) == 2)
+    with guard.lock("k:job") as lock:
+        assert r("GET k:job") == str(lock.token)
+    assert guard.stats["get"].degraded == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"protocol": 2},
+        {"protocol": 2, "decode_responses": True},
+        {"protocol": 3, "decode_responses": True, "encoding": "latin-1"},
+        {"protocol": 3, "socket_timeout": 0.001, "max_connections": 1},
+    ],
+    ids=["resp2", "resp2-decoded", "resp3-decoded", "resp3-impatient"],
+)
+def test_a_clients_protocol_decoding_and_limits_do_not_matter(r, app, options):
+    exercise(app.guard(app.redis.Redis(host=HOST, port=r.server.port, **options)), r)
+
+
+def test_the_pure_python_parser(r, app):
+    sync = app.name == "threads"
+    parser = _parsers._RESP2Parser if sync else _parsers._AsyncRESP2Parser
+    made = []
+
+    def connection(**options):
+        made.append(app.redis.Connection(parser_class=parser, **options))
+        return made[-1]
+
+    pool = app.redis.ConnectionPool(host=HOST, port=r.server.port, protocol=2)
+    pool.connection_class = connection
+    exercise(app.guard(app.redis.Redis(connection_pool=pool)), r)
+    assert {type(one._parser).__module__ for one in made} == {"redis._parsers.resp2", "redis._parsers.resp3"}
+
+
+def test_the_database_and_the_name_are_kept(r, app):
+    r("SELECT 3")
+    exercise(app.guard(f"{r.server.url}/3?client_name=shop"), r)
+    assert ("name=shop" in r("CLIENT LIST"), list(r.info("keyspace"))) == (True, ["db3"])
+
+
+def test_a_unix_socket(start, app):
+    r = start("--unixsocket", "redis.sock")
+    exercise(app.guard(f"unix://{r.server.dir}/redis.sock"), r)
+
+
+def test_a_user_limited_to_its_own_keys(start, app):
+    r = start()
+    r("ACL SETUSER app on >secret ~k:* +@all -@admin -@dangerous")
+    r("CONFIG SET requirepass other")
+    exercise(app.guard(app.redis.Redis(host=HOST, port=r.server.port, username="app", password="secret")), r)
+    assert r("ACL LOG") == []
+
+
+def test_a_wrong_password_is_not_an_outage(start, app):
+    r = start()
+    r("CONFIG SET requirepass secret")
+    for credentials in ("", ":wrong@"):
+        guard = app.guard(f"redis://{credentials}{HOST}:{r.server.port}")
+        for call in (partial(guard.get, "k", never), partial(guard.get, "k", never, local=1), guard.health):
+            with pytest.raises(redis.AuthenticationError):
+                call()
+    exercise(app.guard(f"redis://:secret@{HOST}:{r.server.port}"), r)
+
+
+def test_a_server_without_the_module_says_how_to_load_it(start, app):
+    guard = app.guard(start(module=False).server)
+    for call in (
+        lambda: guard.get("k", never),
+        lambda: guard.get_many(["k"], never),
+        lambda: guard.invalidate("k"),
+        lambda: guard.filter("ids").rebuild([1]),
+        guard.lock("job").__enter__,
+        guard.health,
+    ):
+        with pytest.raises(ModuleMissing, match="loadmodule"):
+            call()
+
+
+@pytest.fixture
+def tls(start, tmp_path):
+    """A server that asks for a client certificate, and the options that reach it."""
+    key, cert = str(tmp_path / "key.pem"), str(tmp_path / "cert.pem")
+    request = f"req -x509 -nodes -days 2 -subj /CN=test -addext subjectAltName=IP:{HOST}"
+    request += " -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
+    subprocess.run(
+        ["openssl", *request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True
+    )
+    r = start()
+    if not r.config("tls-port"):
+        pytest.skip("this server was built without TLS")
+    with socket.create_server((HOST, 0)) as free:
+        port = free.getsockname()[1]
+    r("CONFIG SET tls-key-file", key, "tls-cert-file", cert, "tls-ca-cert-file", cert, "tls-port", port)
+    return r, {"host": HOST, "port": port, "ssl": True, "ssl_keyfile": key, "ssl_certfile": cert}
+
+
+def test_tls(app, tls):
+    r, options = tls
+    exercise(app.guard(app.redis.Redis(ssl_ca_certs=options["ssl_certfile"], **options)), r)
+
+
+def test_a_long_wait_on_a_new_tls_connection_is_no_outage(app, tls):
+    r, options = tls
+    client = app.redis.Redis(ssl_ca_certs=options["ssl_certfile"], **options)
+    guard = app.guard(client, {"timeout": 1.5, "connections": 1}, wait=PATIENCE)
+    tokens = {key: r.lease(key) for key in "abcd"}
+    waiters = [background(guard.get, key, Origin("direct")) for key in tokens]
+    wait_for_waiters(r, 4)
+    r.let_pass(1700)
+    for key, token in tokens.items():
+        r.fill(key, "1", token)
+    assert outcomes(waiters) == [1] * 4
+
+
+def test_an_untrusted_certificate_is_not_accepted(app, tls, caplog):
+    r, options = tls
+    assert app.guard(app.redis.Redis(**options)).get("k", Origin()) == "row"
+    assert (r("KEYS *"), "CERTIFICATE_VERIFY_FAILED" in caplog.text) == ([], True)

@@ -1,0 +1,54 @@
+"""Closing, and fork."""
+
+import asyncio
+import os
+import threading
+
+from adapter import Origin, never
+
+from harness import wait_until
+
+
+def test_closing_leaves_no_thread_or_connection_and_a_later_call_starts_afresh(r, app):
+    threads = set(threading.enumerate())
+    guard = app.guard(f"{r.server.url}?client_name=closing", local=600)
+    keeper = guard.filter("ids").keep(lambda: [1], check=0.05)
+    guard.get("k", Origin(), lease=600)
+    wait_until(lambda: keeper.rebuilds)
+    guard.close()
+    wait_until(lambda: "name=closing" not in r("CLIENT LIST"))
+    wait_until(lambda: set(threading.enumerate()) <= threads)
+    assert guard.get("k", never) == "row"
+
+
+def use_across_fork(guard, flavour):
+    """The child reads while the parent holds a lock, a local value and idle connections."""
+    lock = guard.lock("job", ttl=600).__enter__()
+    wait_until(lambda: guard.get("k", never, local=600) and guard.stats["get"].local_hits)
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            raw = getattr(guard, "raw", guard)
+            finish = asyncio.run if flavour == "asyncio" else lambda value: value
+            hits = raw.stats["get"].local_hits
+            finish(raw.get("k", never, local=600))
+            assert raw.stats["get"].local_hits == hits, "it has no invalidation link of its own yet"
+            assert [finish(raw.get(f"child:{n}", lambda n=n: n)) for n in range(20)] == list(range(20))
+            assert lock.lost
+            inherited = getattr(lock, "raw", lock)
+            finish(inherited.__aexit__(None) if flavour == "asyncio" else inherited.__exit__(None))
+            finish(raw.close())
+            status = 0
+        finally:
+            os._exit(status)
+    values = [guard.get(f"parent:{n}", lambda n=n: -n) for n in range(20)]
+    status = os.waitpid(child, 0)[1]
+    lock.__exit__(None)
+    guard.get("k", never, local=600)
+    stats = guard.stats["get"]
+    return status, values == [-n for n in range(20)], stats.degraded, stats.local_hits
+
+
+def test_a_forked_child_has_its_own_connections_and_leaves_the_parents_alone(r, app, fleet):
+    r("SET k 1")
+    assert fleet(use_across_fork, app.name, processes=1, callers=1).results() == [(0, True, 0, 2)]

@@ -1,0 +1,148 @@
+"""Cluster and Sentinel, while nothing fails over."""
+
+import contextlib
+
+import pytest
+from adapter import PATIENCE, Origin, background, never, timed
+from cguard import Shed
+from faults import calls, frozen, wait_for_redis, wait_for_waiters
+from support.client import Client
+
+from harness import Cluster, Sentinels, wait_until
+
+KEYS = [f"k:{n}" for n in range(30)]
+READS = ("get", "get_ro", "mget", "bf.check", "ratelimit")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(primaries=3, replicas=0) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def nodes(cluster):
+    with contextlib.ExitStack() as stack:
+        nodes = {s: stack.enter_context(contextlib.closing(Client(s))) for s in cluster.primaries}
+        for node in nodes.values():
+            node("FLUSHALL")
+        yield nodes
+
+
+@pytest.fixture
+def guard(cluster, nodes, app):
+    with app.guard(app.redis.RedisCluster.from_url(cluster.url, decode_responses=True)) as guard:
+        yield guard
+
+
+def reads(nodes):
+    return sum(calls(node, f"cguard.{command}") for node in nodes.values() for command in READS)
+
+
+def size(nodes):
+    return sum(node("DBSIZE") for node in nodes.values())
+
+
+def test_the_url_of_any_node_finds_the_cluster(cluster, nodes, app):
+    guard = app.guard(cluster.primaries[2])
+    assert [guard.get(key, Origin(key)) for key in KEYS] == KEYS
+    assert all(node("DBSIZE") for node in nodes.values())
+    for key in KEYS:
+        guard.invalidate(key)
+    assert (size(nodes), len(guard.health())) == (0, 3)
+
+
+def test_a_filter_and_a_budget_need_no_hash_tags_and_a_hit_is_one_command(nodes, guard):
+    guard.filter("ids").rebuild(range(30), error_rate=1e-9)
+    row = guard.cached("k:{n}", filter="ids", budget=("db", 31, 600))(lambda n: n)
+    assert [row(n) for n in range(60)] == [*range(30), *[None] * 30]
+    assert (row.stats.filtered, size(nodes)) == (30, 32)
+    before = reads(nodes)
+    assert [row(n % 30) for n in range(90)] == [*range(30)] * 3
+    assert reads(nodes) == before + 90
+    row.created(30)
+    assert row(30) == 30
+
+
+def test_a_spent_budget_sheds_and_leaves_few_keys(nodes, guard):
+    values = [guard.get(key, Origin(), budget=("db", 5, 600), fallback=type) for key in KEYS]
+    assert values == ["row"] * 5 + [Shed] * 25
+    assert size(nodes) <= 5 + 1 + 1
+    assert guard.get(KEYS[0], never, budget=("db", 5, 600)) == "row"
+    assert guard.get(KEYS[5], Origin(), wait=0) == "row", "the lease was given back"
+
+
+def test_a_spent_budget_still_serves_stale_values(cluster, nodes, guard):
+    nodes[cluster.owner("db")]("CGUARD.RATELIMIT db 1 600")
+    nodes[cluster.owner("k")].store_stale("k", '"old"')
+    for options in ({}, {}, {"stale_on_error": True}):
+        assert guard.get("k", never, budget=("db", 1, 600), stale=600, background=False, **options) == "old"
+    assert guard.stats["get"].loads == 0
+
+
+def test_a_batch_spans_the_nodes_in_one_query(nodes, guard):
+    guard.filter("ids").rebuild(KEYS[:20], error_rate=1e-9)
+    origin = Origin(lambda keys: {key: key for key in keys})
+    options = {"filter": "ids", "item": str, "budget": ("db", 1, 600)}
+    expected = {key: key if key in KEYS[:20] else None for key in KEYS}
+    assert guard.get_many(KEYS, origin, **options) == guard.get_many(KEYS, never, **options) == expected
+    assert origin.calls == [(KEYS[:20],)]
+
+
+def test_a_wait_with_a_filter_in_another_slot(cluster, nodes, guard):
+    guard.filter("ids").rebuild([1])
+    owner = nodes[cluster.owner("k")]
+    token = owner.lease("k")
+    waiter = background(guard.get, "k", never, filter="ids", item=1)
+    wait_for_waiters(owner)
+    owner.fill("k", "1", token)
+    assert waiter.result(PATIENCE) == 1
+
+
+def test_the_local_cache_hears_from_every_node(cluster, nodes, guard):
+    def read():
+        return set(guard.get_many(KEYS, lambda keys: dict.fromkeys(keys, 1), local=600).values())
+
+    wait_until(lambda: read() and guard.stats["get_many"].local_hits >= 2 * len(KEYS))
+    for key in KEYS:
+        nodes[cluster.owner(key)]("SET", key, 2)
+    wait_until(lambda: read() == {2})
+
+
+def test_locks_and_keepers_on_a_cluster(cluster, nodes, guard):
+    keeper = guard.filter("ids").keep(lambda: [1])
+    with guard.lock("job") as lock:
+        assert nodes[cluster.owner("job")]("GET job") == str(lock.token)
+    wait_until(lambda: keeper.rebuilds)
+
+
+def test_a_batch_waits_for_silent_nodes_together(app):
+    with Cluster(primaries=4) as cluster, app.guard(cluster, {"timeout": 1.5}) as guard:
+        wait_for_redis(guard)
+        with contextlib.ExitStack() as stack:
+            for server in cluster.primaries:
+                stack.enter_context(frozen(server))
+            values, seconds = timed(guard.get_many, KEYS, lambda keys: dict.fromkeys(keys, 1))
+    assert values == dict.fromkeys(KEYS, 1)
+    assert seconds < 3, "two timeouts or more"
+
+
+@pytest.fixture(scope="module")
+def sentinels():
+    with Sentinels(replicas=1) as sentinels:
+        yield sentinels
+
+
+def test_a_sentinels_client_reaches_the_primary(sentinels, app):
+    sentinel = app.redis.Sentinel(sentinels.addresses)
+    guard = app.guard(sentinel.master_for(sentinels.SERVICE, db=2, decode_responses=True), local=600)
+    with contextlib.closing(Client(sentinels.primary)) as r:
+        r.pipeline(["SELECT 2", "FLUSHALL"])
+        assert (guard.get("k", Origin()), r.peek("k").value) == ("row", '"row"')
+        before = calls(r, "cguard.get")
+        assert (guard.get("k", never, local=0), calls(r, "cguard.get")) == ("row", before + 1)
+        wait_until(lambda: guard.get("k", never) and guard.stats["get"].local_hits)
+        r("SET k 2")
+        wait_until(lambda: guard.get("k", never) == 2)
+    with pytest.raises(ValueError, match="master_for"):
+        app.guard(sentinel.slave_for(sentinels.SERVICE))
