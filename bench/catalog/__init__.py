@@ -1,6 +1,17 @@
 """Every benchmark, in the order in which they run."""
 
-from bench.catalog import accuracy, filters, memory, overload, reads, scaling, stalls, waiters, writes
+from bench.catalog import (
+    accuracy,
+    bystanders,
+    filters,
+    memory,
+    overload,
+    reads,
+    scaling,
+    stalls,
+    waiters,
+    writes,
+)
 from bench.client.calls import CALLS
 from bench.client.stampede import STAMPEDES
 from bench.result import Benchmark
@@ -23,6 +34,7 @@ CATALOG: list[Benchmark] = [
     *filters.OTHER_FILTER_CALLS,
     *overload.WATCHING,
     waiters.WAKE_UP,
+    bystanders.BYSTANDERS,
     stalls.STALLS,
     memory.LEASE_TRAFFIC,
     *scaling.SCALING,

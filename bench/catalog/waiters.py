@@ -56,9 +56,13 @@ class Crowd:
     cpu_ns_each: list[float] = field(default_factory=list)
 
 
-def _wake_crowds(workload: Workload, sizes: Sequence[int]) -> tuple[list[Crowd], Result]:
+def allow_many_connections() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+def _wake_crowds(workload: Workload, sizes: Sequence[int]) -> tuple[list[Crowd], Result]:
+    allow_many_connections()
     crowds = [Crowd(waker, size) for size in sizes for waker in WAKERS]
     with ExitStack() as stack:
         stage = stack.enter_context(open_stage(workload))
