@@ -58,6 +58,11 @@ class Cluster:
         (port,) = (primary[1] for first, last, primary, *_ in ranges if first <= slot <= last)
         return next(server for server in self.servers if server.port == port)
 
+    def agreed_owner(self, key: str) -> Server | None:
+        """None while the news of a move is still spreading."""
+        owner, *others = {self.owner(key, server) for server in self.primaries}
+        return None if others else owner
+
     def begin_move(self, slot: int, source: Server, target: Server) -> None:
         self.call(target, "CLUSTER", "SETSLOT", slot, "IMPORTING", self.node_id(source))
         self.call(source, "CLUSTER", "SETSLOT", slot, "MIGRATING", self.node_id(target))

@@ -62,6 +62,14 @@ class Sentinels:
         """Start a failover while the primary is well."""
         self._admin.execute_command("SENTINEL", "FAILOVER", self.SERVICE)
 
+    def hand_over(self, heir: Server) -> None:
+        """The server's own FAILOVER, which loses no write. The sentinel is then told of it."""
+        old: Any = self.current_primary().client()
+        old.execute_command("FAILOVER", "TO", HOST, heir.port)
+        wait_until(lambda: _is_in_sync(old), what="the old primary to follow the new")
+        self._admin.sentinel_remove(self.SERVICE)
+        self._admin.sentinel_monitor(self.SERVICE, HOST, heir.port, 1)
+
 
 def _is_in_sync(replica: Any) -> bool:
-    return bool(replica.info("replication")["master_link_status"] == "up")
+    return bool(replica.info("replication").get("master_link_status") == "up")

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -32,7 +33,7 @@ DEFAULT_ARGS = (
     *("--shutdown-timeout", "0"),
 )
 READY = re.compile(r"Ready to accept connections|Sentinel ID is")
-CRASH_REPORT = re.compile(r"BUG REPORT START|panicked at")
+CRASH_REPORT = re.compile(r"BUG REPORT START|panicked at|AddressSanitizer|VALGRIND-ERROR")
 
 
 class ServerError(AssertionError):
@@ -66,9 +67,14 @@ class Server:
     dir: Path
 
     def __init__(
-        self, *config_args: object, module: bool = True, binary: str | os.PathLike[str] | None = None
+        self,
+        *config_args: object,
+        module: bool = True,
+        binary: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> None:
         self.binary = os.fspath(binary) if binary else server_binary()
+        self._env = {**os.environ, **(env or {})}
         args = [str(arg) for arg in config_args]
         self._config_file = [args.pop(0)] if args and not args[0].startswith("--") else []
         self._args = (["--loadmodule", str(module_path())] if module else []) + args
@@ -135,6 +141,10 @@ class Server:
         """End the process as `kill -9` does."""
         self._end(signal.SIGKILL)
 
+    def drop_module(self) -> None:
+        """Leave the module out from the next restart on."""
+        self._args = self._args[2:]
+
     def restart(self, *config_args: object) -> None:
         """Start again on the same port and files, after stopping if need be, with more arguments."""
         self.stop()
@@ -169,7 +179,9 @@ class Server:
         command += ["--port", str(self.port), "--dir", str(self.dir)]
         with (self.dir / "server.log").open("ab") as log:
             earlier = len(self.log())
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self._env
+            )
         self._process = process
         wait_until(
             lambda: process.poll() is not None or READY.search(self.log()[earlier:]),

@@ -1,0 +1,71 @@
+"""What each released format stored opens whole, and a newer one is refused by name."""
+
+import json
+
+import pytest
+from stored.record import contents
+from support.topology import restart
+
+from harness import ROOT, ServerError
+
+VERSIONS = sorted((ROOT / "tests/stored").glob("v*"))
+each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+
+
+def recorded(folder):
+    return json.loads((folder / "keys.json").read_text())
+
+
+def assert_holds(r, keys):
+    assert {key: contents(r, key) for key in r("KEYS *")} == {
+        key: facts["contents"] for key, facts in keys.items()
+    }
+    for key, facts in keys.items():
+        if facts["contents"]["type"] == "cguard-en":
+            assert r.fill(key, "v", facts["token"] or 1) == facts["fills"], key
+
+
+def boot_from(r, name, data):
+    """An AOF of one file, as servers before 7.0 had, is read by all."""
+    r.server.stop()
+    is_aof = name.endswith(".aof")
+    (r.server.dir / ("appendonly.aof" if is_aof else "dump.rdb")).write_bytes(data)
+    restart(r, "--appendonly", "yes" if is_aof else "no", "--rdbchecksum", "no")
+
+
+def test_the_current_format_is_recorded(r):
+    r("CGUARD.SETNULL k")
+    assert f"v{ord(r('DUMP k')[9])}" in [folder.name for folder in VERSIONS]
+
+
+@each_version
+@pytest.mark.parametrize("name", ["snapshot", "effects.aof", "rewritten.aof"])
+def test_file_loads_with_the_right_contents(start, folder, name):
+    r = start()
+    boot_from(r, name, (folder / name).read_bytes())
+    assert_holds(r, recorded(folder))
+
+
+@each_version
+def test_payloads_restore_with_the_right_contents(r, folder):
+    keys = recorded(folder)
+    for key, facts in keys.items():
+        r("RESTORE", key, max(0, facts["contents"]["expires"]), bytes.fromhex(facts["dump"]), "ABSTTL")
+    assert_holds(r, keys)
+
+
+def test_snapshot_of_a_newer_format_stops_the_server_and_says_why(start):
+    r = start()
+    r("CGUARD.SETNULL k")
+    type_id = r("DUMP k").encode("latin-1")[:10]
+    r("SAVE")
+    newer = (r.server.dir / "dump.rdb").read_bytes().replace(type_id[1:], type_id[1:-1] + b"\x63")
+    with pytest.raises(ServerError, match="format version 99, from a newer cguard"):
+        boot_from(r, "snapshot", newer)
+
+
+def test_aof_of_a_newer_format_is_not_passed_over_in_silence(start):
+    r = start()
+    effect = b"*3\r\n$13\r\ncguard._apply\r\n$1\r\nk\r\n$3\r\n\x63\x01\x00\r\n"
+    with pytest.raises(ServerError, match="format version 99, from a newer cguard"):
+        boot_from(r, "newer.aof", effect)
