@@ -102,6 +102,8 @@ def test_size_is_bounded_and_the_least_recently_used_goes(r, app):
 @pytest.mark.parametrize("options", [{}, {"serializer": pickle}], ids=["json", "pickle"])
 def test_a_caller_who_mutates_a_result_changes_nothing(guard, options):
     keep(guard, "flat", lambda: {"a": 1}, **options).clear()
+    keep(guard, "row", lambda: {"a": [1], "b": 2}, **options)["a"].clear()
+    assert keep(guard, "row", **options) == {"a": [1], "b": 2}
     keep(guard, "deep", lambda: {"a": [[1]]}, **options)["a"][0].clear()
     assert (keep(guard, "flat", **options), keep(guard, "deep", **options)) == ({"a": 1}, {"a": [[1]]})
 

@@ -26,14 +26,29 @@ class Ticket(NamedTuple):
     taken_at: float
 
 
+def _is_flat(value: object) -> bool:
+    members = value.values() if type(value) is dict else value if type(value) is list else None
+    return members is not None and _IMMUTABLE.issuperset(map(type, members))
+
+
 def _copier(policy: Policy, key: bytes, data: bytes | None) -> Callable[[], Any]:
     """The cheapest way to give each caller a value of its own."""
     value = deserialize(policy.serializer, key, data)
     if type(value) in _IMMUTABLE:
         return lambda: value
-    members = value.values() if type(value) is dict else value if type(value) is list else None
-    if members is not None and _IMMUTABLE.issuperset(map(type, members)):
+    if _is_flat(value):
         return value.copy  # type: ignore[no-any-return]
+    if type(value) is dict:
+        inner = [(name, member) for name, member in value.items() if type(member) not in _IMMUTABLE]
+        if all(_is_flat(member) for _, member in inner):
+
+            def copy() -> Any:
+                row = value.copy()
+                for name, member in inner:
+                    row[name] = member.copy()
+                return row
+
+            return copy
     if type(policy.serializer) is Json:
         return partial(marshal.loads, marshal.dumps(value))
     return partial(deserialize, policy.serializer, key, data)
