@@ -52,6 +52,11 @@ def test_the_url_of_any_node_finds_the_cluster(cluster, nodes, app):
     assert (size(nodes), len(guard.health())) == (0, 3)
 
 
+def test_a_batch_may_be_the_first_call(guard):
+    assert guard.get_many(KEYS, lambda keys: dict.fromkeys(keys, 1)) == dict.fromkeys(KEYS, 1)
+    assert guard.stats["get_many"].miss == len(KEYS)
+
+
 def test_a_filter_and_a_budget_need_no_hash_tags_and_a_hit_is_one_command(nodes, guard):
     guard.filter("ids").rebuild(range(30), error_rate=1e-9)
     row = guard.cached("k:{n}", filter="ids", budget=("db", 31, 600))(lambda n: n)

@@ -17,6 +17,7 @@ from cguard._policy import BUSY, FILTERED, MISS, SHED, STALE, Load, Policy, Read
 from cguard._reader import Reader, count
 from cguard._runtime import Command
 from cguard._stats import Stats
+from cguard.errors import Unavailable
 
 KEYS_PER_COMMAND = 500
 
@@ -133,6 +134,11 @@ class Batch:
 
     async def _ask(self, keys: list[bytes], apart: bool = False) -> dict[bytes, Reply]:
         router = self._reader.router
+        try:
+            await router.topology.ready()  # Only then is it known whether there are slots.
+        except Unavailable:
+            self._leaseless.update(keys)
+            return {}
         slots: defaultdict[object, list[bytes]] = defaultdict(list)
         for key in keys:
             slots[key if apart else router.topology.is_cluster and key_slot(key)].append(key)

@@ -109,7 +109,8 @@ class Tracker:
                     await self._read(link.wire, PROBE_PERIOD)
         except LINK_ERRORS as error:
             handed_over = False
-            log.warning("lost the invalidation link to %s; emptied the local cache: %s", node.name, error)
+            if not node.closed:
+                log.warning("lost the invalidation link to %s; emptied the local cache: %s", node.name, error)
         finally:
             if self._links.get(node) is link:
                 del self._links[node]

@@ -1,0 +1,145 @@
+"""Failovers and resharding, with loads, waiters and locks in flight."""
+
+import contextlib
+import random
+import threading
+import time
+from collections import Counter
+
+import pytest
+from adapter import PATIENCE, background
+from cguard import LockLost, LockNotAcquired, NotDelivered, Unavailable
+from redis.crc import key_slot
+
+from harness import Cluster, Sentinels, wait_until
+
+KEYS = [f"row:{n}" for n in range(6)]
+LOCKS = [f"lock:{n}" for n in range(3)]
+SETTINGS = {"timeout": 2}
+
+
+class Traffic:
+    """Readers, writers and lock holders. Where nothing can be lost, they check every promise."""
+
+    def __init__(self, guard, lossless):
+        self.done = Counter()
+        self._guard, self._lossless = guard, lossless
+        self._rows, self._invalidated = dict.fromkeys(KEYS, 0), dict.fromkeys(KEYS, 0)
+        self._tokens = dict.fromkeys(LOCKS, 0)
+        self._inside = {name: threading.Lock() for name in LOCKS}
+        self._stopped = threading.Event()
+        steps = [self._read] * 8 + [self._read_many, self._write] + [self._lock] * 6
+        self._workers = [background(self._repeat, step, seed) for seed, step in enumerate(steps)]
+
+    def _repeat(self, step, seed):
+        rng = random.Random(seed)
+        while not self._stopped.is_set():
+            time.sleep(rng.random() / 200)
+            step(rng)
+
+    def _load(self, keys):
+        rows = {key: self._rows[key] for key in keys}
+        time.sleep(0.02)
+        return rows
+
+    def _read(self, rng):
+        key = rng.choice(KEYS)
+        oldest_allowed = self._invalidated[key]
+        row = self._guard.get(key, lambda: self._load([key])[key], wait=PATIENCE)
+        assert row >= oldest_allowed or not self._lossless
+
+    def _read_many(self, rng):
+        oldest_allowed = dict(self._invalidated)
+        rows = self._guard.get_many(KEYS, self._load, wait=PATIENCE)
+        assert all(rows[key] >= oldest_allowed[key] for key in KEYS) or not self._lossless
+
+    def _write(self, rng):
+        key = rng.choice(KEYS)
+        self._rows[key] += 1
+        with contextlib.suppress(NotDelivered):  # This process will not read the key until it is.
+            self._guard.invalidate(key)
+        self._invalidated[key] = self._rows[key]
+
+    def _lock(self, rng):
+        name = rng.choice(LOCKS)
+        expected = (Unavailable, LockNotAcquired) + (LockLost,) * (not self._lossless)
+        with contextlib.suppress(*expected), self._guard.lock(name, ttl=6, wait=10) as lock:
+            if self._lossless:
+                assert self._inside[name].acquire(blocking=False), "two holders"
+                assert lock.token > self._tokens[name]
+                self._tokens[name] = lock.token
+                time.sleep(0.01)
+                self._inside[name].release()
+            self.done["locks"] += 1
+
+    def flow(self):
+        """Return once Redis has again granted loads and locks, and made callers wait."""
+        stats = self._guard.stats["get"]
+
+        def progress():
+            assert not [worker.result() for worker in self._workers if worker.done()]
+            return stats.miss, stats.waits, self.done["locks"]
+
+        before = progress()
+        wait_until(lambda: all(now > then + 5 for now, then in zip(progress(), before, strict=True)), 60)
+
+    def close(self):
+        self._stopped.set()
+        for worker in self._workers:
+            worker.result(2 * PATIENCE)
+
+
+def leases(server):
+    return server.client().info("cguard")["cguard_leases_granted"]
+
+
+def assert_takes_over(traffic, server):
+    wait_until(lambda: leases(server) > 5, timeout=60, what="the new primary to grant leases")
+    traffic.flow()
+
+
+def assert_nobody_waits(servers):
+    for server in servers:
+        assert server.client().info("cguard")["cguard_waiters"] == 0
+
+
+@pytest.mark.parametrize("how", ["kill", "sentinel", "failover"])
+def test_sentinel_follows_the_primary(app, how):
+    with Sentinels() as group:
+        client = app.redis.Sentinel(group.addresses).master_for(group.SERVICE)
+        (heir,) = group.replicas
+        with contextlib.closing(Traffic(app.guard(client, SETTINGS), lossless=how == "failover")) as traffic:
+            traffic.flow()
+            if how == "kill":
+                group.primary.kill()
+            elif how == "sentinel":
+                group.fail_over()
+            else:
+                group.hand_over(heir)
+            assert_takes_over(traffic, heir)
+        assert_nobody_waits([heir])
+
+
+def test_resharding_loses_no_invalidation_and_doubles_no_lock(app):
+    with Cluster(replicas=1) as cluster:
+        with contextlib.closing(Traffic(app.guard(cluster, SETTINGS), lossless=True)) as traffic:
+            for key in KEYS[:3] + LOCKS:
+                source = wait_until(lambda key=key: cluster.agreed_owner(key))
+                target = cluster.primaries[cluster.primaries.index(source) - 1]
+                move = (key_slot(key.encode()), source, target)
+                for stage in (cluster.begin_move, cluster.move_keys, cluster.end_move):
+                    stage(*move)
+                    traffic.flow()
+        assert_nobody_waits(cluster.servers)
+
+
+@pytest.mark.parametrize("how", ["kill", "failover"])
+def test_cluster_follows_the_primary(app, how):
+    with Cluster("--cluster-node-timeout", 3000, replicas=1) as cluster:
+        primary = cluster.owner(KEYS[0])
+        heir = cluster.replicas[cluster.primaries.index(primary)]
+        with contextlib.closing(Traffic(app.guard(primary, SETTINGS), lossless=how == "failover")) as traffic:
+            traffic.flow()
+            primary.kill() if how == "kill" else cluster.call(heir, "CLUSTER", "FAILOVER")
+            assert_takes_over(traffic, heir)
+        assert_nobody_waits([heir])
