@@ -1,0 +1,5 @@
+import sys
+
+from cguard.cli import main
+
+sys.exit(main())

@@ -1,0 +1,57 @@
+"""The `cguard` command."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import redis
+
+from cguard import CguardError, Guard, Settings
+from cguard.cli import exporter, purge, rebuild, top
+from cguard.cli.text import CommandError, safe
+
+DEFAULT_URL = "redis://127.0.0.1:6380"
+TIMEOUT = 3
+
+
+def _parser() -> argparse.ArgumentParser:
+    # With no default, --url may come before or after the command without one hiding the other.
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--url",
+        default=argparse.SUPPRESS,
+        help=f"the server, or any node of a cluster (default: $CGUARD_URL, or {DEFAULT_URL})",
+    )
+    parser = argparse.ArgumentParser("cguard", description="Watch and maintain cguard.", parents=[common])
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in (("top", top), ("exporter", exporter), ("purge", purge)):
+        module.declare(
+            commands.add_parser(name, parents=[common], help=module.__doc__, description=module.__doc__)
+        )
+    filters = commands.add_parser("filter", parents=[common], help="Maintain a filter.")
+    actions = filters.add_subparsers(required=True, metavar="ACTION")
+    rebuild.declare(
+        actions.add_parser("rebuild", parents=[common], help=rebuild.__doc__, description=rebuild.__doc__)
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    url = getattr(options, "url", None) or os.environ.get("CGUARD_URL") or DEFAULT_URL
+    # Each command reports trouble in its own place, where a log line would tear the screen.
+    logging.getLogger("cguard").addHandler(logging.NullHandler())
+    # Being told to end unwinds as Ctrl-C does, so that a rebuild is abandoned and the terminal restored.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Guard.from_url(url, Settings(timeout=TIMEOUT)) as guard:
+            options.run(guard, options)
+    except KeyboardInterrupt:
+        return 130
+    except (CommandError, CguardError, redis.RedisError, OSError, ValueError) as error:
+        print(f"cguard: {safe(str(error))}", file=sys.stderr)
+        return 1
+    return 0

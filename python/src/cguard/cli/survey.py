@@ -1,0 +1,71 @@
+"""What each primary says of itself. One that cannot be asked does not hide the others."""
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import redis
+
+from cguard import CguardError, Guard
+from cguard._keys import printable
+from cguard._node import Node
+from cguard._router import checked
+from cguard._runtime import Command
+from cguard._threads import run
+
+VERDICTS = ("hit", "stale", "negative", "filtered", "miss", "busy", "failed", "shed")
+SERVED = VERDICTS[:4]
+
+
+@dataclass
+class Survey:
+    server: str
+    taken_at: float = field(default_factory=time.monotonic)
+    error: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    """INFO cguard, without the prefix."""
+    memory: dict[str, int] = field(default_factory=dict)
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    hot_keys: list[tuple[str, int]] = field(default_factory=list)
+
+
+def primaries(guard: Guard) -> list[Node]:
+    topology = guard._engine().router.topology
+    run(topology.ready())
+    return sorted(topology.primaries(), key=lambda node: node.name)
+
+
+def ask(node: Node, *commands: Command) -> list[Any]:
+    return [checked(reply) for reply in run(node.run(commands))]
+
+
+def info_fields(info: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)
+
+
+def _numbers(info: bytes) -> dict[str, int]:
+    return {
+        name.removeprefix("cguard_"): int(text) for name, text in info_fields(info).items() if text.isdigit()
+    }
+
+
+def survey(guard: Guard, hot_keys: int = 0) -> list[Survey]:
+    return [_survey(node, hot_keys) for node in primaries(guard)]
+
+
+def _survey(node: Node, hot_keys: int) -> Survey:
+    try:
+        health, counts, memory = ask(
+            node, (b"CGUARD.HEALTH", b"JSON"), (b"INFO", b"cguard"), (b"INFO", b"memory")
+        )
+        (top,) = ask(node, (b"CGUARD.HOTKEYS", b"COUNT", hot_keys)) if hot_keys else [[]]
+    except (CguardError, redis.RedisError) as error:
+        return Survey(node.name, error=str(error))
+    return Survey(
+        node.name,
+        counts=_numbers(counts),
+        memory=_numbers(memory),
+        checks=json.loads(health)["checks"],
+        hot_keys=[(printable(key), rate) for key, rate in top],
+    )

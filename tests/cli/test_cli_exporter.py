@@ -1,0 +1,93 @@
+"""`cguard exporter`, and the alert rules for its metrics."""
+
+import os
+import re
+import shutil
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support.topology import restart
+
+from harness import ROOT, wait_until
+
+PROMTOOL = os.environ.get("PROMTOOL") or shutil.which("promtool")
+needs_promtool = pytest.mark.skipif(not PROMTOOL, reason="`make test-servers` provides promtool")
+ALERTS = ROOT / "monitoring/alerts.yml"
+ODD_NAME = 'a"b\\c\nd'
+
+
+@pytest.fixture
+def export(launch):
+    """`export(server, *args)` gives a function that scrapes."""
+
+    def export(server, *args):
+        process = launch(server, "exporter", "--port", "0", *args, stdout=subprocess.PIPE, text=True)
+        url = re.search(r"http://127\.0\.0\.1:\d+/metrics", process.stdout.readline())[0]
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return lambda: direct.open(url, timeout=30).read().decode()
+
+    return export
+
+
+def values(text, name, **labels):
+    samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+    return [s.value for s in samples if s.name == f"cguard_{name}" and labels.items() <= s.labels.items()]
+
+
+def test_metrics_are_the_servers_counts(start, export):
+    r = start("--maxmemory", "100mb")
+    scrape = export(r.server, "--filter", ODD_NAME, "--filter", "gone")
+    r.store_filter(ODD_NAME, "x")
+    r.fill("secret-key", "v", r.lease("secret-key"))
+    r.pipeline(["CGUARD.GET secret-key"] * 3 + ["DEBUG SLEEP 0.02"])
+    text = scrape()
+    assert values(text, "reads_total") == [3, 0, 0, 0, 1, 0, 0, 0]
+    assert values(text, "load_seconds_bucket", le="10.0") == values(text, "load_seconds_count") == [1]
+    assert values(text, "memory_limit_bytes") == [100 << 20]
+    assert values(text, "slow_commands") >= [1]
+    assert [values(text, "filter_gating", filter=name) for name in (ODD_NAME, "gone")] == [[1], [0]]
+    assert "secret" not in text
+    verdicts = re.findall(r'verdict="(\w+)"', text)
+    unexported = [
+        n for n in r.stats() if f"cguard_{n}" not in text and n not in verdicts and "load_ms" not in n
+    ]
+    assert unexported == []
+    assert set(re.findall(r"cguard_\w+", ALERTS.read_text())) <= set(
+        re.findall(r"^cguard_\w+", text, re.MULTILINE)
+    )
+
+
+def test_outage_is_a_metric_and_ends(start, export):
+    r = start()
+    scrape = export(r.server)
+    assert values(scrape(), "up") == [1]
+    r.server.kill()
+    assert (values(scrape(), "up"), values(scrape(), "reads_total")) == ([0], [])
+    restart(r)
+    wait_until(lambda: values(scrape(), "up") == [1])
+
+
+def test_every_primary_is_exported(cluster, export):
+    text = export(cluster)()
+    assert [values(text, "up", server=f"127.0.0.1:{node.port}") for node in cluster.primaries] == [[1]] * 3
+
+
+def test_port_in_use_is_named(r, cguard):
+    status, _, errors = cguard(r.server, "exporter", "--port", r.server.port)
+    assert (status, f"cannot listen on 127.0.0.1:{r.server.port}" in errors) == (1, True)
+
+
+def promtool(*args, input=None):
+    ended = subprocess.run([PROMTOOL, *args], input=input, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+
+
+@needs_promtool
+def test_promtool_accepts_the_metrics_and_each_alert_fires_when_it_should(r, export):
+    r.store_filter("f", "x")
+    promtool("check", "metrics", input=export(r.server, "--filter", "f")())
+    promtool("check", "rules", "--lint-fatal", ALERTS)
+    promtool("test", "rules", Path(__file__).with_name("alerts.test.yml"))
