@@ -1,28 +1,37 @@
-# make run [PORT=6380]       build the module, and start a server with it on 127.0.0.1
-# make test [ARGS='-k lock'] the Rust tests, then the pytest suite
-# make test-servers         the suite on each supported server, fetched from conda-forge
-# make test-valgrind        the module's suite with the server under valgrind
-# make fuzz [SECONDS=60]    fuzz the parsers and the decoders
-# make soak [SECONDS=600]   every command for a long time, watching memory
-# make lint                  formatting, clippy, ruff and mypy
-# make bench [ARGS=--help]   server CPU and throughput, beside the alternatives
-# make demo                  an incident replayed with and without cguard
+# make run [PORT=6380]        build the module, and start a server with it on 127.0.0.1
+# make install                the module, under PREFIX (/usr/local) and DESTDIR
+# make dist [DIST=dist]       a tarball, a .deb, the client's wheel and their checksums
+# make test [ARGS='-k lock']  the Rust tests, then the pytest suite
+# make test-servers           the suite on each supported server, fetched from conda-forge
+# make test-valgrind          the module's suite with the server under valgrind
+# make fuzz [SECONDS=60]      fuzz the parsers and the decoders
+# make soak [SECONDS=600]     every command for a long time, watching memory
+# make lint                   formatting, clippy, ruff and mypy
+# make bench [ARGS=--help]    server CPU and throughput, beside the alternatives
+# make demo                   an incident replayed with and without cguard
 #
 # Each target installs what it lacks. REDIS_SERVER=path picks the server.
 
 PORT ?= 6380
+PREFIX ?= /usr/local
+DIST ?= dist
 PYTHON ?= python3
 REDIS_SERVER ?= redis-server
 export PYTHON REDIS_SERVER
 
 SERVERS ?= redis-server=7.0 redis-server=7.2 redis-server=8.8 valkey-server=9.1
 OLD_SERVER := redis-server=6.2
+PROMTOOL_FILE := .servers/promtool
 fetched = .servers/$(subst =,-,$(1))/bin/$(firstword $(subst =, ,$(1)))
 
 BIN := .venv/bin
 VENV := .venv/installed
+MODULE := target/release/libcguard.so
+NODE_MODULES := examples/node/node_modules/.installed
 
-.PHONY: build run test test-servers test-valgrind fuzz soak lint format bench demo venv clean need-compiler need-server
+NEEDS := $(addprefix need-,compiler server python packager node valgrind fuzzer)
+
+.PHONY: build run install dist test test-servers test-valgrind fuzz soak lint format bench demo venv clean $(NEEDS)
 
 build: need-compiler
 	cargo build --release
@@ -32,21 +41,36 @@ run: build need-server
 	@mkdir -p data && ln -sfn ../target data/target
 	$(REDIS_SERVER) redis.conf.example --port $(PORT) --dir data
 
-test: build need-server $(VENV)
+# Under sudo, or without cargo, it takes the module as it was last built: root often has no Rust, and
+# would leave files in target/ that their owner cannot replace.
+install: $(if $(SUDO_USER),,$(if $(shell command -v cargo),build))
+	@test -f $(MODULE) || { echo "The module is not built: run 'make build' first, without sudo." >&2; exit 1; }
+	@test -z "$$(find src -name '*.rs' ! -name tests.rs -newer $(MODULE))" || \
+		echo "Warning: src/ has changed since the last 'make build'." >&2
+	@packaging/install $(MODULE) "$(PREFIX)" "$(DESTDIR)"
+
+dist: need-compiler need-python need-packager
+	packaging/dist "$(DIST)"
+
+test: build need-server need-packager $(VENV) $(NODE_MODULES)
 	cargo test
 	$(BIN)/pytest --numprocesses 4 $(ARGS)
 
+# The packages and examples do not depend on the server's version: `make test` covers them.
 test-servers: build $(VENV)
 	@scripts/fetch-servers $(SERVERS) $(OLD_SERVER)
+	@scripts/fetch-promtool $(PROMTOOL_FILE)
 	@set -e; for server in $(foreach server,$(SERVERS),$(call fetched,$(server))); do \
 		$$server --version; \
 		REDIS_SERVER=$$server OLD_REDIS_SERVER=$(call fetched,$(OLD_SERVER)) \
-			$(BIN)/pytest --numprocesses 4 $(ARGS); \
+			PROMTOOL="$(CURDIR)/$(PROMTOOL_FILE)" \
+			$(BIN)/pytest --numprocesses 4 --ignore tests/adoption $(ARGS); \
 	done
 
 test-valgrind: build need-server need-valgrind $(VENV)
 	CHECKED_SERVER=$(REDIS_SERVER) REDIS_SERVER=scripts/server-under-valgrind \
-		$(BIN)/pytest --numprocesses 2 --timeout 900 --ignore tests/client -m 'not full_speed' $(ARGS)
+		$(BIN)/pytest --numprocesses 2 --timeout 900 --ignore tests/client --ignore tests/adoption \
+		-m 'not full_speed' $(ARGS)
 
 fuzz: need-compiler need-fuzzer
 	@test -x target/tools/bin/cargo-fuzz || cargo install --locked --root target/tools cargo-fuzz
@@ -78,7 +102,7 @@ bench demo: build need-server $(VENV)
 venv: $(VENV)
 
 clean:
-	rm -rf target fuzz/target .venv .servers
+	rm -rf target fuzz/target .venv .servers dist examples/node/node_modules
 
 $(VENV): requirements-dev.txt python/pyproject.toml
 	@scripts/install-missing python
@@ -86,5 +110,10 @@ $(VENV): requirements-dev.txt python/pyproject.toml
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
-need-compiler need-server need-valgrind need-fuzzer: need-%:
+$(NODE_MODULES): examples/node/package.json
+	@scripts/install-missing node
+	cd examples/node && npm install --no-audit --no-fund
+	@touch $@
+
+$(NEEDS): need-%:
 	@scripts/install-missing $*
