@@ -72,6 +72,10 @@ impl<W: Clone> Queues<W> {
         self.queues.len()
     }
 
+    pub fn all(&self) -> Vec<W> {
+        self.waiters.values().map(|waiting| waiting.waiter.clone()).collect()
+    }
+
     pub fn contains(&self, id: WaiterId) -> bool {
         self.waiters.contains_key(&id)
     }

@@ -22,7 +22,7 @@ use super::call::wall_clock;
 use super::guard::{contained, guarded, lock};
 use super::string::OwnedStr;
 use super::{Call, Command, Db, Reply, Server, Str};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::queues::{Place, Queues};
 use crate::model::time::Millis;
 use crate::model::token::Token;
@@ -145,7 +145,7 @@ impl Call<'_> {
     pub fn wait(&mut self, key: Str, longest: Millis, change_in: Option<Millis>) -> bool {
         match self.turn {
             Turn::Waiter { out_of_time: false, .. } => self.turn = Turn::WaitsOn(change_in),
-            Turn::Newcomer if longest > 0 && !self.is_in_transaction() => {
+            Turn::Newcomer if longest > 0 && !self.must_not_block() => {
                 self.block(key, longest, change_in)
             }
             _ => return false,
@@ -153,9 +153,10 @@ impl Call<'_> {
         true
     }
 
-    fn is_in_transaction(&self) -> bool {
+    fn must_not_block(&self) -> bool {
         self.server.has_flag(
             raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
+                | raw::REDISMODULE_CTX_FLAGS_REPLICATED
                 | raw::REDISMODULE_CTX_FLAGS_MULTI
                 | raw::REDISMODULE_CTX_FLAGS_LUA,
         )
@@ -197,11 +198,11 @@ impl Call<'_> {
         }
     }
 
-    /// Serves the waiters of the keys that this command wrote. A transaction's steps must not be
-    /// seen, so there it leaves them to the timer.
+    /// Serves the waiters of the keys that this command wrote. It leaves them to the timer where a
+    /// transaction's steps would be seen, and in a primary's stream, which passes every check.
     #[cold]
     pub(super) fn wake(&mut self) {
-        let (now, deferred) = (Instant::now(), self.is_in_transaction());
+        let (now, deferred) = (Instant::now(), self.must_not_block());
         for place in std::mem::take(&mut self.db.woken) {
             match deferred {
                 true => with_queues(|queues| queues.look_at(&place, Some(now))),
@@ -240,6 +241,15 @@ impl Waiter {
             release(self.client);
         }
         turn
+    }
+}
+
+/// For a primary that has become a replica. In a cluster, Valkey leaves them blocked.
+pub(super) fn dismiss_waiters() {
+    let error = Error::coded("TRYAGAIN this server is no longer the primary");
+    for waiter in with_queues(|queues| queues.all()) {
+        waiter.with_reply(|reply| reply.error(&error));
+        release(waiter.client);
     }
 }
 

@@ -96,7 +96,11 @@ unsafe extern "C" fn on_event(
 ) {
     contained(|| match event.id {
         raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED => {
-            REPLICA.store(subevent == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_REPLICA, Relaxed);
+            let demoted = subevent == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_REPLICA;
+            REPLICA.store(demoted, Relaxed);
+            if demoted {
+                blocking::dismiss_waiters();
+            }
             begin_epoch(&EPOCHS);
             report_all_unconfirmed("a promotion");
         }

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 import pytest
+import redis
 from adapter import PATIENCE, background
 from cguard import LockLost, LockNotAcquired, NotDelivered, Unavailable
 from redis.crc import key_slot
@@ -90,7 +91,9 @@ class Traffic:
 
 
 def leases(server):
-    return server.client().info("cguard")["cguard_leases_granted"]
+    with contextlib.suppress(redis.ConnectionError):  # A sentinel disconnects clients when it promotes.
+        return server.client().info("cguard")["cguard_leases_granted"]
+    return 0
 
 
 def assert_takes_over(traffic, server):

@@ -90,6 +90,16 @@ def test_waiter_does_not_recreate_a_limiter_that_has_migrated(cluster, nodes):
     cluster.end_move(*move(nodes))
 
 
+@pytest.mark.parametrize("command", ["CGUARD.LOCK k 600 WAIT 50", "CGUARD.GET k LEASE 600 WAIT 50"])
+def test_demoted_primary_sends_its_waiters_away(command):
+    with Cluster(primaries=1, replicas=1) as cluster, contextlib.closing(Client(cluster.primaries[0])) as old:
+        old(command)
+        waiter = old.waiter(command)
+        cluster.call(cluster.replicas[0], "CLUSTER", "FAILOVER")
+        assert waiter.error().startswith(("UNBLOCKED", "TRYAGAIN", "MOVED"))
+        assert old.stats()["waiters"] == 0
+
+
 def move_atomically(cluster, nodes):
     source, target = nodes
     slot = key_slot(b"k")
