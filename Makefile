@@ -69,8 +69,7 @@ test-servers: build $(VENV)
 
 test-valgrind: build need-server need-valgrind $(VENV)
 	CHECKED_SERVER=$(REDIS_SERVER) REDIS_SERVER=scripts/server-under-valgrind \
-		$(BIN)/pytest --numprocesses 2 --timeout 900 --ignore tests/client --ignore tests/adoption \
-		-m 'not full_speed' $(ARGS)
+		$(BIN)/pytest --numprocesses 2 --timeout 900 --ignore tests/client --ignore tests/adoption $(ARGS)
 
 fuzz: need-compiler need-fuzzer
 	@test -x target/tools/bin/cargo-fuzz || cargo install --locked --root target/tools cargo-fuzz

@@ -103,7 +103,7 @@ def test_example_config_listens_on_loopback_only():
 def test_monitoring_page_names_every_info_field(r):
     page = (ROOT / "docs/monitoring.md").read_text()
     bounds = re.findall(r"\d+", re.search(r"with bounds (.*?) ms", page)[1])
-    table = page.split("## CGUARD.HEALTH")[0]
+    table = page.split("## INFO cguard")[1].split("## CGUARD.HEALTH")[0]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
     named = {*re.findall(r"`(\w+)`", first_cells), *(f"load_ms_le_{bound}" for bound in bounds)}
     assert named == r.stats().keys()

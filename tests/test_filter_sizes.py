@@ -83,6 +83,14 @@ def test_failed_allocation_is_an_error(start):
     assert r("EXISTS f") == 0
 
 
+def test_filter_in_reused_memory_starts_empty(start):
+    r = start()
+    for _ in range(3):
+        r.pipeline([("SET", n, "\xff" * 250_000) for n in range(20)] + ["FLUSHALL SYNC"])
+        r("CGUARD.BF.RESERVE f 0.01 2000000")
+        assert not any(r("CGUARD.BF.MEXISTS f", *range(20_000)))
+
+
 def test_large_filter_is_freed_in_the_background(start):
     r = start()
     r("CGUARD.BF.RESERVE f 0.001 10000000")

@@ -4,8 +4,6 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
-use redis_module::raw;
-
 /// All that the server's allocator promises in every build.
 const GIVEN_ALIGNMENT: usize = 8;
 
@@ -34,21 +32,26 @@ unsafe fn aligned(layout: Layout, allocate: impl FnOnce(usize) -> *mut u8) -> *m
     }
 }
 
+/// Zeroes a block without touching most of a large one. The server's `Calloc` would do that too,
+/// but before Redis 7.4 it can only abort when it fails.
+///
 /// # Safety
-/// The module API must have been loaded.
-unsafe fn try_calloc(size: usize) -> *mut u8 {
-    // SAFETY: these take any size, on any thread.
+/// The block must be the caller's own, and come from the heap.
+unsafe fn zero(block: *mut u8, size: usize) {
+    const LARGE: usize = 128 << 10;
+    // SAFETY: every range lies within the block. The heap is private anonymous memory, whose
+    // pages Linux gives back as zeroes once they are dropped.
     unsafe {
-        if let Some(try_calloc) = raw::RedisModule_TryCalloc {
-            return try_calloc(1, size).cast();
+        if cfg!(target_os = "linux") && size >= LARGE {
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let head = block.align_offset(page);
+            let whole_pages = (size - head) / page * page;
+            if libc::madvise(block.add(head).cast(), whole_pages, libc::MADV_DONTNEED) == 0 {
+                block.write_bytes(0, head);
+                return block.add(head + whole_pages).write_bytes(0, size - head - whole_pages);
+            }
         }
-        // Before Redis 7.4 a failed calloc aborts, so first see that the memory is there.
-        let trial = api!(RedisModule_TryAlloc(size));
-        if trial.is_null() {
-            return trial.cast();
-        }
-        api!(RedisModule_Free(trial));
-        api!(RedisModule_Calloc(1, size)).cast()
+        block.write_bytes(0, size);
     }
 }
 
@@ -62,8 +65,14 @@ unsafe impl GlobalAlloc for ServerAllocator {
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as in `alloc`.
-        unsafe { aligned(layout, |size| try_calloc(size)) }
+        // SAFETY: the block is fresh from the server's heap, and has this size.
+        unsafe {
+            let block = self.alloc(layout);
+            if !block.is_null() {
+                zero(block, layout.size());
+            }
+            block
+        }
     }
 
     #[inline]
