@@ -4,10 +4,11 @@
 //! thousand reads: exact when traffic is light, and next to free when it is heavy. A closed slice
 //! keeps only its top keys, and is dropped when old, which is how cooled keys are forgotten.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
+use arrayvec::ArrayVec;
 use heavykeeper::TopK;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,29 +21,32 @@ const MAX_SAMPLES: u32 = 16_384;
 const MAX_SLICES: usize = 24;
 const LONGEST_NAME: usize = 256;
 
+/// Inline, so that counting a read allocates nothing.
+type Name = ArrayVec<u8, LONGEST_NAME>;
+
 struct Slice {
     began: Instant,
     reads: Vec<(Vec<u8>, u64)>,
 }
 
 pub struct HotKeys {
-    sketch: TopK<Vec<u8>>,
+    sketch: TopK<Name>,
     began: Instant,
     samples: u32,
     stride: u32,
     closed: VecDeque<Slice>,
 }
 
-fn sketch(seed: u64) -> TopK<Vec<u8>> {
+fn sketch(seed: u64) -> TopK<Name> {
     TopK::with_seed(MAX_COUNT + 28, 2048, 2, 0.9, seed)
 }
 
-fn bounded(name: &[u8]) -> Cow<'_, [u8]> {
-    if name.len() <= LONGEST_NAME {
-        return name.into();
-    }
-    let suffix = format!("...{:016x}", xxh3_64(name));
-    [&name[..LONGEST_NAME - suffix.len()], suffix.as_bytes()].concat().into()
+fn bounded(name: &[u8]) -> Name {
+    Name::try_from(name).unwrap_or_else(|_| {
+        let mut cut = Name::from_iter(name[..LONGEST_NAME - "...".len() - 16].iter().copied());
+        write!(cut, "...{:016x}", xxh3_64(name)).expect("room was left for it");
+        cut
+    })
 }
 
 impl HotKeys {
@@ -55,7 +59,7 @@ impl HotKeys {
         if self.samples == 0 && self.stride == 1 {
             self.began = now();
         }
-        self.sketch.add(&*bounded(name), 1);
+        self.sketch.add(&bounded(name), 1);
         self.samples += 1;
         if self.samples == MAX_SAMPLES {
             self.close_slice(now(), random);
@@ -93,7 +97,8 @@ impl HotKeys {
 
     fn open_slice(&self) -> Slice {
         let top = self.sketch.list().into_iter();
-        let reads = top.map(|node| (node.item, node.count * u64::from(self.stride))).collect();
+        let reads =
+            top.map(|node| (node.item.to_vec(), node.count * u64::from(self.stride))).collect();
         Slice { began: self.began, reads }
     }
 
