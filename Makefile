@@ -89,6 +89,7 @@ lint: need-compiler $(VENV)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --python-version 3.10 python
 
 format: $(VENV)
 	cargo fmt --all

@@ -13,7 +13,7 @@ from cguard._runtime import PENDING, Command, Endpoint, Job
 if sys.version_info >= (3, 11):
     from asyncio import Timeout, timeout
 else:
-    from async_timeout import Timeout, timeout
+    from cguard._timeout import Timeout, timeout
 
 T = TypeVar("T")
 TICKS = 10
