@@ -92,7 +92,6 @@ impl Checksum {
 pub struct Writer(Vec<u8>);
 
 impl Writer {
-    #[expect(clippy::new_without_default, reason = "it starts with the version, not empty")]
     pub fn new() -> Self {
         let mut bytes = Vec::with_capacity(96);
         bytes.push(FORMAT_VERSION);
