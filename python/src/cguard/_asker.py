@@ -44,16 +44,19 @@ class Asker:
         if wait is not None or key in self._known:
             gate = None
         may_be_turned_away = gate is not None or (budget and self.spent_for(budget))
-        if may_be_turned_away and (reply := await self._look(read, gate, budget)):
+        if may_be_turned_away and (reply := await self._screen(read, gate, budget)):
             return reply
         reply = _reply(await self._router.call(command, wait=wait))
         if reply.data is None:
             self._known.pop(key, None)
         return await self._pay(read, reply, budget) if budget and reply.token else reply
 
-    async def _look(self, read: Read, gate: bytes | None, budget: Budget | None) -> Reply | None:
+    async def look(self, read: Read) -> Reply:
+        return _reply(await self._router.call((b"CGUARD.GET_RO", read.key, *read.policy.peek_args)))
+
+    async def _screen(self, read: Read, gate: bytes | None, budget: Budget | None) -> Reply | None:
         """Settles a read without a write, if it can, so that what is turned away leaves no key."""
-        reply = _reply(await self._router.call((b"CGUARD.GET_RO", read.key, *read.policy.peek_args)))
+        reply = await self.look(read)
         if reply.verdict == HIT and gate is not None:
             self._known[read.key] = None
             if len(self._known) > KNOWN_KEYS:

@@ -27,10 +27,13 @@ class Flight:
         self.began: float = tick()
         """Its outcome is only for calls that began before this: a later one may follow an invalidation."""
         self.hopeless_at = math.inf
+        self.has_latecomers = False
         self.outcome: Reply | None = None
 
     async def follow(self, call_began: int, deadline: float) -> Reply | None:
         """None if the caller must ask for itself."""
+        if call_began > self.began:
+            self.has_latecomers = True
         while (left := min(deadline, self.hopeless_at) - time.monotonic()) > 0:
             if await self.done.wait(min(left, RECHECK_SECONDS)):
                 return self.outcome if call_began < self.began else None

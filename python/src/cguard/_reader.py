@@ -1,5 +1,6 @@
 """The read of one key: act on the server's verdict."""
 
+import contextlib
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from cguard._keys import printable
 from cguard._loader import Leases, Refresher, refresh
 from cguard._local import LocalCache
 from cguard._outbox import Outbox
-from cguard._policy import BUSY, FAILED, FILTERED, HIT, MISS, SHED, STALE, Load, Policy, Read, Reply
+from cguard._policy import BUSY, FAILED, FILTERED, HIT, MISS, NEGATIVE, SHED, STALE, Load, Policy, Read, Reply
 from cguard._router import Router
 from cguard._runtime import Runtime
 from cguard._serializer import deserialize
@@ -20,7 +21,7 @@ from cguard._settings import Settings, log
 from cguard._stats import Stats
 from cguard._tracker import Tracker
 from cguard._watchdog import Watchdog
-from cguard.errors import Busy, Failed, NotDelivered, Refused, SerializationError, Shed
+from cguard.errors import Busy, Failed, NotDelivered, Refused, SerializationError, Shed, Unavailable
 
 REFUSALS: dict[bytes, type[Refused]] = {BUSY: Busy, FAILED: Failed, SHED: Shed}
 
@@ -113,6 +114,8 @@ class Reader:
                 continue
             try:
                 reply = await self.asker.ask(read, left)
+                if flight.has_latecomers and reply.verdict in (HIT, NEGATIVE) and not reply.token:
+                    reply = await self._confirm(read, flight) or reply
             except BaseException:
                 self.flights.land(flight)
                 raise
@@ -127,6 +130,16 @@ class Reader:
             if reply.verdict != BUSY:
                 return reply, None
         return await self.asker.ask(read), None
+
+    async def _confirm(self, read: Read, flight: Flight) -> Reply | None:
+        """Reads again for those who boarded after the wait was sent, so that all are woken only once."""
+        began = tick()
+        with contextlib.suppress(Unavailable):
+            reply = await self.asker.look(read)
+            if reply.verdict in (HIT, NEGATIVE):
+                flight.began = began
+                return reply
+        return None
 
     def leases(self, policy: Policy, stats: Stats) -> Leases:
         return Leases(self.router, self._watchdog, policy, stats)

@@ -1,5 +1,6 @@
 """The runtime for threads."""
 
+import contextlib
 import contextvars
 import inspect
 import itertools
@@ -79,17 +80,25 @@ class ThreadWire:
 
 
 class ThreadEvent:
+    """Each waiter wakes the next. `threading.Event` wakes all at once, to fight over the GIL."""
+
     def __init__(self) -> None:
-        self._event = threading.Event()
+        self._is_set = False
+        self._baton: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def set(self) -> None:
-        self._event.set()
+        if not self._is_set:
+            self._is_set = True
+            self._baton.put(None)
 
     def is_set(self) -> bool:
-        return self._event.is_set()
+        return self._is_set
 
     async def wait(self, seconds: float) -> bool:
-        return self._event.wait(seconds)
+        if not self._is_set:
+            with contextlib.suppress(queue.Empty):
+                self._baton.put(self._baton.get(timeout=max(0, seconds)))
+        return self._is_set
 
 
 class ThreadSlots:
