@@ -5,16 +5,24 @@ mod args;
 mod filter;
 mod filter_info;
 mod gate;
+mod health;
+mod hotkeys;
+mod info;
 mod lock;
 mod ratelimit;
 mod read;
 mod rebuild;
-mod watch;
 mod write;
 
-pub use watch::{info, tick};
+pub use info::info;
 
 use crate::server::{Command, CommandTable};
+
+pub fn tick() {
+    let now = std::time::Instant::now();
+    hotkeys::tick(now);
+    health::tick(now);
+}
 
 pub struct Table;
 
@@ -42,8 +50,8 @@ impl CommandTable for Table {
         &rebuild::REBUILD,
         &rebuild::COMMIT,
         &ratelimit::RATELIMIT,
-        &watch::HOTKEYS,
-        &watch::HEALTH,
+        &hotkeys::HOTKEYS,
+        &health::HEALTH,
         &apply::APPLY,
         &apply::PROBE,
     ];

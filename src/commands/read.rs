@@ -1,7 +1,7 @@
 //! `GET`, `GET_RO` and `MGET`: one decision, which a woken waiter runs again.
 
 use super::args::{Args, WAIT, Word};
-use super::{gate, ratelimit, watch};
+use super::{gate, hotkeys, ratelimit};
 use crate::error::{Error, Result};
 use crate::model::codec::Stored;
 use crate::model::effect::Kind;
@@ -132,7 +132,7 @@ fn get(call: &mut Call, grants: Grants) -> Result<()> {
     let name = args.next("key")?;
     let options = Options::parse(&mut args)?;
     if !call.is_waiter() {
-        watch::note_read(name);
+        hotkeys::note_read(name);
     }
     read(call, name, &options, grants)
 }
@@ -157,7 +157,7 @@ fn mget(call: &mut Call) -> Result<()> {
     if keys.is_none() {
         call.server.check_not_full()?;
     }
-    names.iter().for_each(|&name| watch::note_read(name));
+    names.iter().for_each(|&name| hotkeys::note_read(name));
     reply.array(names.len());
     // Keys are served as they were found, up to the first that needs a write.
     let served = keys

@@ -15,31 +15,33 @@ macro_rules! api {
 
 #[cfg(not(any(test, fuzzing)))]
 mod alloc;
+mod answer;
 mod blocking;
 mod call;
 mod datatype;
 mod events;
 mod guard;
 mod info;
-mod inner;
 mod keyspace;
 mod packed;
+mod probe;
 mod register;
 mod reply;
 mod settings;
 mod spec;
 mod startup;
 mod string;
+mod vitals;
 
 pub use blocking::{waited_keys, waiters};
 pub use call::{Call, Server};
 pub use datatype::filters_in_memory;
 pub use guard::lock;
 pub use info::Info;
-pub use inner::{PROBE, is_probing};
 use keyspace::Db;
 pub use keyspace::{APPLY, Found, Held, Key, WriteKey};
 pub use packed::Packed;
+pub use probe::{PROBE, is_probing};
 pub use register::CommandTable;
 pub use reply::Reply;
 pub use spec::{Access, Arg, ArgKind, Command, Keys, Role};

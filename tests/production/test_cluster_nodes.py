@@ -46,6 +46,15 @@ def test_keys_of_two_slots_are_refused(nodes, command):
         assert nodes[0].error(command).startswith("CROSSSLOT")
 
 
+def test_full_node_makes_no_placeholder(cluster):
+    for key in "ab":  # One on each node.
+        with contextlib.closing(Client(cluster.owner(key))) as node, contextlib.ExitStack() as stack:
+            node("CONFIG SET maxmemory 1")
+            stack.callback(node, "CONFIG SET maxmemory 0")
+            assert node.error("CGUARD.GET", key).startswith("OOM")
+            assert node("DBSIZE") == 0
+
+
 @pytest.mark.parametrize("command", ["CGUARD.LOCK k 600 WAIT 50", "CGUARD.GET k LEASE 600 WAIT 50"])
 def test_waiter_is_not_granted_a_key_that_has_migrated(cluster, nodes, command):
     source, target = nodes

@@ -9,7 +9,8 @@ from typing import Any
 import redis
 from redis.exceptions import AskError, ClusterDownError, MovedError, TryAgainError
 
-from cguard._node import Health, Node, key_of
+from cguard._breaker import Health, key_of
+from cguard._node import Node
 from cguard._runtime import Command, Runtime
 from cguard._settings import Settings
 from cguard._topology import Topology
@@ -109,12 +110,12 @@ class Router:
         return {name: checked(reply) for name, reply in replies.items()}
 
     async def is_up(self, key: bytes) -> bool:
-        return await self.serves_reads(key) and self.topology.node_for(key).health is Health.UP
+        return await self.serves_reads(key) and self.topology.node_for(key).breaker.health is Health.UP
 
     async def serves_reads(self, key: bytes) -> bool:
         try:
             await self.topology.ready()
-            return await self.topology.node_for(key).serves_reads()
+            return await self.topology.node_for(key).breaker.serves_reads()
         except Unavailable:
             return False
 

@@ -7,7 +7,8 @@ from typing import Any
 import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from cguard._node import WRONG_CREDENTIALS, Health, Node
+from cguard._breaker import WRONG_CREDENTIALS, Health
+from cguard._node import Node
 from cguard._runtime import Command, Runtime
 from cguard._settings import Settings, log
 from cguard._source import Address, Source
@@ -115,7 +116,9 @@ class Topology:
             host, port = await self._runtime.call(self._source.find_primary)
             return await self._adopt(self._node((host, int(port))), [])
         candidates = [*self._nodes.values(), *map(self._node, self._source.seeds)]
-        *others, last = sorted(dict.fromkeys(candidates), key=lambda node: node.health is not Health.UP)
+        *others, last = sorted(
+            dict.fromkeys(candidates), key=lambda node: node.breaker.health is not Health.UP
+        )
         for node in others:
             try:
                 return await self._discover_from(node)

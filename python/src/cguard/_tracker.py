@@ -10,8 +10,9 @@ from functools import partial
 
 import redis
 
+from cguard._breaker import LINK_ERRORS, PROBE_PERIOD, Health
 from cguard._local import LocalCache, Ticket
-from cguard._node import LINK_ERRORS, PROBE_PERIOD, Health, Node
+from cguard._node import Node
 from cguard._runtime import PENDING, Runtime, Wire
 from cguard._settings import Settings, log
 from cguard._topology import Topology
@@ -65,7 +66,7 @@ class Tracker:
 
     async def _link(self, node: Node, key: bytes) -> None:
         """The new link is up before the old one goes, so a wider one loses nothing."""
-        if node.health is Health.DOWN or time.monotonic() < self._retry_at.get(node, 0):
+        if node.breaker.health is Health.DOWN or time.monotonic() < self._retry_at.get(node, 0):
             return
         with self._lock:  # Of two links made at once, the later would lack the other's prefix.
             if node in self._linking:
@@ -77,7 +78,7 @@ class Tracker:
         except (*LINK_ERRORS, redis.ResponseError) as error:
             log.warning("no local caching for %s, which cannot send invalidations: %s", node.name, error)
             self._retry_at[node] = time.monotonic() + RETRY_SECONDS
-            node.suspect(error)
+            node.breaker.suspect(error)
         else:
             self._links[node] = link
             self._runtime.spawn(partial(self._listen, node, link), "tracker")

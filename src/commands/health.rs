@@ -1,29 +1,17 @@
-//! `INFO cguard`, `HOTKEYS` and `HEALTH`.
+//! `HEALTH`: gathers the facts that the report judges.
 
 use std::collections::VecDeque;
-use std::ffi::CString;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::args::Args;
 use super::gate;
+use super::hotkeys::HOTKEYS;
 use crate::error::Result;
 use crate::model::entry::Verdict;
 use crate::model::health::{Facts, Report, SLOW_MS, Traffic, WINDOW_SECONDS};
-use crate::model::hotkeys::{HotKeys, MAX_COUNT};
-use crate::server::{self, Arg, Call, Command, Info, Keys, Role, Str, lock};
+use crate::server::{self, Arg, Call, Command, lock};
 use crate::{config, stats};
-
-pub const HOTKEYS: Command = Command {
-    name: c"cguard.hotkeys",
-    summary: "Lists the most read keys, with their reads per second.",
-    complexity: "O(N) in the fixed number of keys tracked",
-    role: Role::Admin,
-    keys: Keys::None,
-    args: &[Arg::integer("n").after("COUNT").optional()],
-    run: hotkeys,
-};
 
 pub const HEALTH: Command = Command {
     name: c"cguard.health",
@@ -34,28 +22,10 @@ pub const HEALTH: Command = Command {
     ..HOTKEYS
 };
 
-static HOT: LazyLock<Mutex<HotKeys>> =
-    LazyLock::new(|| Mutex::new(HotKeys::new(Instant::now(), fastrand::u64(..))));
-static READS_TO_SKIP: AtomicU32 = AtomicU32::new(0);
 /// The counters as they stood each second of the window, oldest first.
 static HISTORY: Mutex<VecDeque<(Instant, Traffic)>> = Mutex::new(VecDeque::new());
 
-#[inline]
-pub fn note_read(key: Str) {
-    let skip = READS_TO_SKIP.load(Relaxed).checked_sub(1);
-    READS_TO_SKIP.store(skip.unwrap_or_else(|| sample(key)), Relaxed);
-}
-
-#[cold]
-fn sample(key: Str) -> u32 {
-    lock(&HOT).sample(key.bytes(), Instant::now, fastrand::u64(..))
-}
-
-pub fn tick() {
-    let now = Instant::now();
-    if let Some(skip) = lock(&HOT).tick(now, fastrand::u64(..)) {
-        READS_TO_SKIP.store(skip, Relaxed);
-    }
+pub fn tick(now: Instant) {
     let mut history = lock(&HISTORY);
     match history.back() {
         // Everything since the start is in the first window, even what came before the first tick.
@@ -81,33 +51,6 @@ fn traffic() -> Traffic {
         locks: stats::LOCKS_GRANTED.get(),
         gate_bypasses: stats::GATE_BYPASSES.get(),
     }
-}
-
-pub fn info(info: &Info) {
-    let field = |name: String, value| info.field(&CString::new(name).unwrap_or_default(), value);
-    Verdict::ALL
-        .into_iter()
-        .for_each(|verdict| field(verdict.name().into(), stats::verdict(verdict).get()));
-    stats::NAMED.iter().for_each(|(name, counter)| info.field(name, counter.get()));
-    stats::load_histogram().for_each(|(bound, loads)| field(format!("load_ms_le_{bound}"), loads));
-    info.field(c"waiters", server::waiters());
-    info.field(c"waited_keys", server::waited_keys());
-    info.field(c"filters", server::filters_in_memory());
-}
-
-fn hotkeys(call: &mut Call) -> Result<()> {
-    let (mut args, mut count) = (Args::of(call), 10);
-    while let Some(option) = args.option()? {
-        count = args.integer(option, 1..=MAX_COUNT as u64)? as usize;
-    }
-    let top = lock(&HOT).top(Instant::now(), count);
-    call.reply.array(top.len());
-    for (name, rate) in top {
-        call.reply.array(2);
-        call.reply.bytes(&name);
-        call.reply.count(rate);
-    }
-    Ok(())
 }
 
 fn health(call: &mut Call) -> Result<()> {

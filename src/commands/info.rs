@@ -1,0 +1,19 @@
+//! `INFO cguard`.
+
+use std::ffi::CString;
+
+use crate::model::entry::Verdict;
+use crate::server::{self, Info};
+use crate::stats;
+
+pub fn info(info: &Info) {
+    let field = |name: String, value| info.field(&CString::new(name).unwrap_or_default(), value);
+    Verdict::ALL
+        .into_iter()
+        .for_each(|verdict| field(verdict.name().into(), stats::verdict(verdict).get()));
+    stats::NAMED.iter().for_each(|(name, counter)| info.field(name, counter.get()));
+    stats::load_histogram().for_each(|(bound, loads)| field(format!("load_ms_le_{bound}"), loads));
+    info.field(c"waiters", server::waiters());
+    info.field(c"waited_keys", server::waited_keys());
+    info.field(c"filters", server::filters_in_memory());
+}

@@ -1,0 +1,72 @@
+//! What the server tells of itself: `INFO`, and the slow log.
+
+use std::ffi::CStr;
+
+use redis_module::raw;
+
+use super::Server;
+use super::answer::Answer;
+use crate::error::Quoted;
+use crate::model::time::Millis;
+
+/// One section of the server's `INFO`.
+pub struct Section<'a>(Server<'a>, *mut raw::RedisModuleServerInfoData);
+
+impl Section<'_> {
+    /// Empty if there is no such field.
+    pub fn text(&self, field: &CStr) -> String {
+        // SAFETY: the section is alive, and its text is copied at once.
+        unsafe {
+            let text = api!(RedisModule_ServerInfoGetFieldC(self.1, field.as_ptr()));
+            if text.is_null() {
+                String::new()
+            } else {
+                CStr::from_ptr(text).to_string_lossy().into()
+            }
+        }
+    }
+
+    pub fn number(&self, field: &CStr) -> u64 {
+        self.text(field).parse().unwrap_or(0)
+    }
+}
+
+impl Drop for Section<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the section is ours, and was made with this context.
+        unsafe { api!(RedisModule_FreeServerInfo(self.0.ctx(), self.1)) }
+    }
+}
+
+pub struct SlowCommand {
+    pub at: Millis,
+    pub took: Millis,
+    pub name: String,
+}
+
+impl<'a> Server<'a> {
+    pub fn section(self, name: &CStr) -> Section<'a> {
+        // SAFETY: the context is valid, and outlives the section.
+        Section(self, unsafe { api!(RedisModule_GetServerInfo(self.ctx(), name.as_ptr())) })
+    }
+
+    /// The latest entries, or `None` if the command has been renamed.
+    pub fn slow_log(self) -> Option<Vec<SlowCommand>> {
+        const MOST: i64 = 1024;
+        let entry = |entry: Answer| {
+            Some(SlowCommand {
+                at: entry.element(1)?.integer()? * 1000,
+                took: (entry.element(2)?.integer()? + 999) / 1000,
+                name: Quoted(entry.element(3)?.element(0)?.bytes()).to_string(),
+            })
+        };
+        let (command, format, get) = (c"SLOWLOG".as_ptr(), c"cl".as_ptr(), c"GET".as_ptr());
+        // SAFETY: the arguments match the format.
+        unsafe {
+            Answer::read(api!(RedisModule_Call(self.ctx(), command, format, get, MOST)), |log| {
+                let entries = (0..).map_while(|index| log.element(index)).filter_map(entry);
+                log.is(raw::REDISMODULE_REPLY_ARRAY).then(|| entries.collect())
+            })
+        }
+    }
+}
