@@ -62,7 +62,7 @@ test-servers: build $(VENV)
 	@scripts/fetch-promtool $(PROMTOOL_FILE)
 	@set -e; for server in $(foreach server,$(SERVERS),$(call fetched,$(server))); do \
 		$$server --version; \
-		REDIS_SERVER=$$server OLD_REDIS_SERVER=$(call fetched,$(OLD_SERVER)) \
+		REDIS_SERVER="$(CURDIR)/$$server" OLD_REDIS_SERVER="$(CURDIR)/$(call fetched,$(OLD_SERVER))" \
 			PROMTOOL="$(CURDIR)/$(PROMTOOL_FILE)" \
 			$(BIN)/pytest --numprocesses 4 --ignore tests/adoption $(ARGS); \
 	done
