@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::model::codec::{Reader, Stored};
 use crate::model::effect::{Effect, Kind};
 use crate::model::entry::Entry;
-use crate::model::filter::{Filter, Hash};
+use crate::model::filter::{Batch, Filter, Hash};
 use crate::model::window::{Spend, Window};
 use crate::server::{self, Access, Arg, Call, Command, Keys, Packed, Role, Str, WriteKey};
 
@@ -97,7 +97,12 @@ fn replay(key: &mut WriteKey, kind: Kind, mut body: Reader, bytes: &[u8]) -> Res
         Kind::Add => {
             let Some(filter) = key.get_mut::<Filter>()? else { return Ok(()) };
             while !body.is_empty() {
-                filter.add(Hash::decode(&mut body)?);
+                let mut batch = Batch::new();
+                while !body.is_empty() && !batch.is_full() {
+                    batch.push(Hash::decode(&mut body)?);
+                }
+                filter.warm_for_adds(&batch, server::prefetch);
+                batch.iter().for_each(|&hash| _ = filter.add(hash));
             }
         }
     }

@@ -1,14 +1,13 @@
 //! `BF.RESERVE`, and adding and looking up items.
 
 use std::hash::{BuildHasher, RandomState};
-use std::ops::Range;
 
 use super::args::{Args, Word};
 use crate::config;
 use crate::error::{Error, Result};
 use crate::model::codec::Stored;
 use crate::model::effect::{Effect, Kind};
-use crate::model::filter::{Filter, Hash, MAX_EXPANSION, Plan, Progress, Supply};
+use crate::model::filter::{BATCH, Batch, Filter, Hash, MAX_EXPANSION, Plan, Progress, Supply};
 use crate::model::number;
 use crate::server::{
     Access, Arg, ArgKind, Call, Command, Keys, Packed, Reply, Role, Server, Str, prefetch,
@@ -137,43 +136,20 @@ fn reserve(call: &mut Call) -> Result<()> {
     Ok(())
 }
 
-/// Hashes items a batch at a time, and starts loading all of a batch's cache lines before any is
-/// used. In a tight loop the CPU overlaps their page walks, which cost more than the loads.
-struct Lookahead<'a> {
-    unhashed: &'a [Str<'a>],
-    hashes: [Hash; Lookahead::BATCH],
-    ready: Range<usize>,
-}
-
-impl<'a> Lookahead<'a> {
-    const BATCH: usize = 32;
-
-    #[inline]
-    fn new(items: &'a [Str<'a>]) -> Self {
-        Self { unhashed: items, hashes: [Hash(0, 0); Lookahead::BATCH], ready: 0..0 }
-    }
-
-    /// `warm` prefetches for a batch.
-    #[inline]
-    fn next(&mut self, filter: &Filter, warm: impl Fn(&[Hash])) -> Option<Hash> {
-        if self.ready.is_empty() && !self.unhashed.is_empty() {
-            let (batch, rest) = self.unhashed.split_at(self.unhashed.len().min(Self::BATCH));
-            for (hash, item) in self.hashes.iter_mut().zip(batch) {
-                *hash = filter.hash(item.bytes());
-            }
-            warm(&self.hashes[..batch.len()]);
-            (self.unhashed, self.ready) = (rest, 0..batch.len());
-        }
-        self.ready.next().map(|index| self.hashes[index])
-    }
+#[inline]
+fn hash_into(batch: &mut Batch, filter: &Filter, items: &[Str]) {
+    batch.clear();
+    items.iter().for_each(|item| batch.push(filter.hash(item.bytes())));
 }
 
 /// Replies 1 or 0 for each item.
 #[inline]
 pub fn reply_contains(reply: Reply, filter: &Filter, items: &[Str]) {
-    let mut hashes = Lookahead::new(items);
-    while let Some(hash) = hashes.next(filter, |batch| filter.visit_lines(batch, prefetch)) {
-        reply.integer(filter.contains(hash));
+    let mut batch = Batch::new();
+    for items in items.chunks(BATCH) {
+        hash_into(&mut batch, filter, items);
+        let strangers = filter.strangers(&batch, prefetch);
+        (0..items.len()).for_each(|index| reply.integer(!strangers.has(index)));
     }
 }
 
@@ -198,38 +174,40 @@ fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
         key.get_or_put(|| Filter::new(default_plan(), Progress::Partial, &mut call.server))?;
     let mut effects = Vec::from_iter(created.then(|| outline(Kind::Reserve, filter)));
     let mut answers = Vec::with_capacity(items.len());
-    let (mut hashes, mut refusal) = (Lookahead::new(items), None);
-    // The items from here on have set bits that no effect tells of yet.
-    let mut unsent = None;
-    while let Some(hash) = hashes.next(filter, |batch| {
-        filter.visit_lines(batch, prefetch);
-        filter.visit_rebuild_lines(batch, prefetch);
-    }) {
-        if filter.lacks_room_for(hash) {
-            let room = filter.make_room(hash, &mut call.server);
-            if room.grew || room.overflowed {
-                effects
-                    .extend(unsent.take().map(|from| added(filter, &items[from..answers.len()])));
-                effects.push(outline(
-                    if room.overflowed { Kind::Overflow } else { Kind::Grow },
-                    filter,
-                ));
+    let (mut batch, mut refusal) = (Batch::new(), None);
+    // These have set bits that no effect tells of yet.
+    let mut unsent = Vec::with_capacity(items.len());
+    'items: for some in items.chunks(BATCH) {
+        hash_into(&mut batch, filter, some);
+        filter.warm_for_adds(&batch, prefetch);
+        for &hash in &batch {
+            if filter.lacks_room_for(hash) {
+                let room = filter.make_room(hash, &mut call.server);
+                if room.grew || room.overflowed {
+                    let kind = if room.overflowed { Kind::Overflow } else { Kind::Grow };
+                    effects.extend(effect_of(&mut unsent));
+                    effects.push(outline(kind, filter));
+                }
+                refusal = room.refusal;
+                if refusal.is_some() {
+                    break 'items;
+                }
             }
-            refusal = room.refusal;
-            if refusal.is_some() {
-                break;
+            let added = filter.add(hash);
+            if added.changed {
+                unsent.push(hash);
             }
+            answers.push(added.new);
         }
-        let added = filter.add(hash);
-        unsent = unsent.or(added.changed.then_some(answers.len()));
-        answers.push(added.new);
     }
-    if !effects.is_empty() || refusal.is_some() && unsent.is_some() {
-        effects.extend(unsent.map(|from| added(filter, &items[from..answers.len()])));
-        key.commit(&effects, None);
-    } else if unsent.is_some() {
-        // Nothing was decided, so the command is its own effect, and far cheaper to pass on.
+    if items.len() == 1 && effects.is_empty() && !unsent.is_empty() {
+        // Nothing was decided, so the command is its own effect. Only for one item is that cheaper.
         key.commit_verbatim(Kind::Add.event(), None);
+    } else {
+        effects.extend(effect_of(&mut unsent));
+        if !effects.is_empty() {
+            key.commit(&effects, None);
+        }
     }
     begin(call.reply, answers.len() + usize::from(refusal.is_some()));
     answers.into_iter().for_each(|new| call.reply.integer(new));
@@ -237,8 +215,8 @@ fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
     Ok(())
 }
 
-fn added(filter: &Filter, items: &[Str]) -> Effect {
-    Effect::new(Kind::Add, None, |out| {
-        items.iter().for_each(|item| filter.hash(item.bytes()).encode(out))
+fn effect_of(added: &mut Vec<Hash>) -> Option<Effect> {
+    (!added.is_empty()).then(|| {
+        Effect::new(Kind::Add, None, |out| added.drain(..).for_each(|hash| hash.encode(out)))
     })
 }

@@ -1,6 +1,7 @@
 //! A Bloom filter that grows by layers and holds its error rate over all of them.
 
-use super::layer::{Hash, Layer};
+use super::batch::{Batch, Picks};
+use super::layer::{Hash, Layer, Line};
 use super::shape::Shape;
 use super::{MAX_EXPANSION, MIN_ERROR_RATE};
 use crate::error::{Error, Result};
@@ -80,6 +81,13 @@ impl Generation {
     #[inline]
     pub fn contains(&self, hash: Hash) -> bool {
         self.layers.iter().rev().any(|layer| layer.contains(hash))
+    }
+
+    /// Those of `picks` that it does not contain.
+    #[inline]
+    pub fn strangers(&self, batch: &Batch, picks: Picks, warm: impl Fn(&Line)) -> Picks {
+        let layers = self.layers.iter().rev();
+        layers.fold(picks, |left, layer| left.without(layer.members(batch, left, &warm)))
     }
 
     #[inline]

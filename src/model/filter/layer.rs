@@ -1,8 +1,10 @@
 //! One fixed-size Bloom filter. Which bits an item sets is part of the stored format.
 
+use arrayvec::ArrayVec;
 use bitvec::order::Lsb0;
 use bitvec::view::BitView;
 
+use super::batch::{BATCH, Batch, Picks};
 use super::shape::{LINE_BYTES, MAX_BITS, MAX_PROBES, Shape};
 use crate::error::{Error, Result};
 use crate::model::codec::{Reader, Writer, corrupt};
@@ -90,8 +92,12 @@ impl Layer {
 
     #[inline]
     fn positions(&self, hash: Hash, probe: u8) -> impl Iterator<Item = usize> + use<> {
-        let word = hash.word(self.salt, 2 * probe + 1);
-        (0..self.shape.bits).map(move |n| (word >> (9 * n)) as usize % 512)
+        let mut word = hash.word(self.salt, 2 * probe + 1);
+        (0..self.shape.bits).map(move |_| {
+            let position = word as usize % 512;
+            word >>= 9;
+            position
+        })
     }
 
     #[inline]
@@ -101,19 +107,49 @@ impl Layer {
     }
 
     #[inline]
-    pub fn visit_lines(&self, hashes: &[Hash], visit: impl Fn(&Line)) {
+    fn has_bits(&self, line: &Line, hash: Hash, probe: u8) -> bool {
+        let bits = line.view_bits::<Lsb0>();
+        // No early exit: each bit is a coin toss that the branch predictor would lose.
+        self.positions(hash, probe).fold(true, |all, position| all & bits[position])
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, hash: Hash) -> bool {
         for probe in 0..self.shape.probes {
-            hashes.iter().for_each(|&hash| visit(self.line(hash, probe)));
+            if !self.has_bits(self.line(hash, probe), hash, probe) {
+                return false;
+            }
         }
+        true
+    }
+
+    /// Those of `picks` that it contains. Most absent items fail at their first line, so the next
+    /// is loaded only for the rest.
+    #[inline]
+    pub fn members(&self, batch: &Batch, mut picks: Picks, warm: impl Fn(&Line)) -> Picks {
+        // A lone item's waits can overlap only with each other.
+        if let [hash] = batch[..] {
+            self.warm(batch, warm);
+            picks.keep_if(0, self.contains(hash));
+            return picks;
+        }
+        for probe in 0..self.shape.probes {
+            let mut lines = ArrayVec::<_, BATCH>::new();
+            picks.indices().for_each(|index| lines.push(self.line(batch[index], probe)));
+            // In a tight loop the CPU overlaps the page walks, which cost more than the loads.
+            lines.iter().for_each(|line| warm(line));
+            for (index, line) in picks.indices().zip(&lines) {
+                picks.keep_if(index, self.has_bits(line, batch[index], probe));
+            }
+        }
+        picks
     }
 
     #[inline]
-    pub fn contains(&self, hash: Hash) -> bool {
-        (0..self.shape.probes).all(|probe| {
-            let bits = self.line(hash, probe).view_bits::<Lsb0>();
-            // No early exit: each bit is a coin toss that the branch predictor would lose.
-            self.positions(hash, probe).fold(true, |all, position| all & bits[position])
-        })
+    pub fn warm(&self, batch: &Batch, warm: impl Fn(&Line)) {
+        for probe in 0..self.shape.probes {
+            batch.iter().for_each(|&hash| warm(self.line(hash, probe)));
+        }
     }
 
     /// For an item that is new.

@@ -1,5 +1,6 @@
 //! A filter that knows whether it is complete, and only then turns anything away.
 
+mod batch;
 mod generation;
 mod layer;
 mod shape;
@@ -9,8 +10,11 @@ mod tests;
 
 use std::cell::Cell;
 
+use batch::Picks;
+pub use batch::{BATCH, Batch};
 pub use generation::{Generation, Plan, Supply};
-pub use layer::{Hash, Line};
+pub use layer::Hash;
+use layer::Line;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::time::Millis;
@@ -147,25 +151,29 @@ impl Filter {
         Hash(hash as u64, (hash >> 64) as u64)
     }
 
+    /// What an overflowed generation could not take may have gone to its successor.
+    #[inline]
+    fn heir(&self) -> Option<&Generation> {
+        self.next().filter(|_| self.progress == Progress::Overflowed)
+    }
+
     #[inline]
     pub fn contains(&self, hash: Hash) -> bool {
-        // What an overflowed generation could not take may have gone to its successor.
-        self.live.contains(hash)
-            || self.progress == Progress::Overflowed
-                && self.next().is_some_and(|next| next.contains(hash))
+        self.live.contains(hash) || self.heir().is_some_and(|heir| heir.contains(hash))
     }
 
-    /// The cache lines that `contains` may read.
+    /// The items that it does not contain. `warm` starts to load a cache line.
     #[inline]
-    pub fn visit_lines(&self, hashes: &[Hash], visit: impl Fn(&Line)) {
-        self.live.layers.iter().for_each(|layer| layer.visit_lines(hashes, &visit));
+    pub fn strangers(&self, batch: &Batch, warm: impl Fn(&Line)) -> Picks {
+        let generations = [Some(&self.live), self.heir()].into_iter().flatten();
+        generations.fold(Picks::all(batch), |left, each| each.strangers(batch, left, &warm))
     }
 
-    /// The further lines that `add` may touch.
+    /// Starts to load every line that `add` may touch.
     #[inline]
-    pub fn visit_rebuild_lines(&self, hashes: &[Hash], visit: impl Fn(&Line)) {
-        let layers = self.next().map_or(&[][..], |next| &next.layers);
-        layers.iter().for_each(|layer| layer.visit_lines(hashes, &visit));
+    pub fn warm_for_adds(&self, batch: &Batch, warm: impl Fn(&Line)) {
+        let later = self.next().map_or(&[][..], |next| &next.layers);
+        self.live.layers.iter().chain(later).for_each(|layer| layer.warm(batch, &warm));
     }
 
     #[inline]

@@ -73,6 +73,30 @@ fn the_error_rate_holds_at_capacity_and_through_growth() {
 }
 
 #[test]
+fn a_batch_of_any_length_gets_the_answers_of_single_lookups() {
+    // The second filter overflows, and what follows goes to its rebuild alone.
+    for (error_rate, expansion) in [(0.05, 2), (1e-6, 0)] {
+        let supply = &mut supply(u64::MAX);
+        let plan = Plan { error_rate, capacity: 50, expansion };
+        let mut filter = Filter::new(plan, Progress::Committed, supply).unwrap();
+        filter.rebuild = Some(Rebuild {
+            token: Token::after(0, 0),
+            lease_until: 0,
+            next: Some(Generation::new(Plan { expansion: 2, ..plan }, supply).unwrap()),
+            overflowed: false,
+            began_in: Cell::new(1),
+        });
+        assert!((0..1000).step_by(2).all(|n| add(&mut filter, prefixed(n).as_bytes(), supply)));
+        let hashes: Vec<_> = (0..1000).map(|n| filter.hash(prefixed(n).as_bytes())).collect();
+        for some in (1..=BATCH).flat_map(|length| hashes.chunks(length)) {
+            let strangers = filter.strangers(&some.try_into().unwrap(), |_| {});
+            let expected = (0..some.len()).filter(|&index| !filter.contains(some[index]));
+            assert!(strangers.indices().eq(expected));
+        }
+    }
+}
+
+#[test]
 fn every_error_rate_has_a_shape_that_meets_it() {
     for exponent in 0..=44 {
         let error_rate = 0.9 * 10f64.powf(-f64::from(exponent) / 2.0);
