@@ -75,6 +75,11 @@ class Cluster:
     def end_move(self, slot: int, source: Server, target: Server) -> None:
         for server in (target, source):
             self.call(server, "CLUSTER", "SETSLOT", slot, "NODE", self.node_id(target))
+        # A node that has not heard of the new epoch would reuse it for the next move, which is then undone.
+        wait_until(lambda: self._epoch(source) == self._epoch(target), what="the source to learn the epoch")
+
+    def _epoch(self, server: Server) -> list[str]:
+        return [line for line in self.call(server, "CLUSTER", "INFO").split() if "current_epoch" in line]
 
     def move_slot(self, slot: int, source: Server, target: Server) -> None:
         self.begin_move(slot, source, target)

@@ -42,7 +42,7 @@ def test_command_declares_its_arity_flags_and_docs(r, name):
 
 @pytest.mark.parametrize("name", KEYED)
 def test_command_declares_its_key(r, name):
-    assert r(f"COMMAND GETKEYS {shortest_call(name)}") == ["k"]
+    assert set(r(f"COMMAND GETKEYS {shortest_call(name)}")) == {"k"}
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,13 @@ def test_command_declares_its_key(r, name):
     ],
 )
 def test_keys_are_found_even_when_spelled_like_options(r, command, keys):
-    assert sorted(r(f"COMMAND GETKEYS {command}")) == sorted(keys.split())
+    expected = keys.split() if r.asks_commands_for_keys() or "MGET" in command else keys.split()[:1]
+    assert set(r(f"COMMAND GETKEYS {command}")) == set(expected)
+
+
+@pytest.mark.parametrize("options", ["FILTER app:f BUDGET WAIT 1", "FILTER app:f budget BUDGET app:b 5 1"])
+def test_item_that_is_spelled_like_an_option_is_no_key_to_the_acl(log_in, options):
+    assert log_in("+@all ~app:*").get("app:k", options).verdict == "miss"
 
 
 @pytest.mark.parametrize(
@@ -80,6 +86,24 @@ def test_no_option_reaches_a_key_outside_the_users_patterns(r, log_in, command):
     user = log_in("+@all ~app:*")
     with r.changing_nothing():
         assert user.error(f"CGUARD.{command}").startswith(("NOPERM", "ERR"))
+
+
+@pytest.mark.parametrize("options", ["FILTER {} item", "BUDGET {} 5 1"])
+def test_script_reaches_only_the_users_keys(r, log_in, options):
+    user, script = log_in("+@all ~app:*"), "return redis.call('CGUARD.GET', KEYS[1], unpack(ARGV))"
+    with r.changing_nothing():
+        refusal = user.error("EVAL", script, 1, "app:k", *options.format("secret").split())
+    assert any(words in refusal for words in ("permissions", "can't access"))
+    assert user("EVAL", script, 1, "app:k", *options.format("app:other").split())[0] == "miss"
+
+
+@pytest.mark.parametrize("command", ["GET app:k BUDGET secret 5 1", "MGET 2 app:k secret"])
+def test_selector_for_other_commands_lends_no_key(r, log_in, command):
+    r("ACL SETUSER tester reset on nopass +cguard.get +cguard.mget ~app:*", "(+get +set ~secret)")
+    (user := r.peer())("AUTH tester any")
+    with r.changing_nothing():
+        assert user.error(f"CGUARD.{command}").startswith("NOPERM")
+    assert "secret" in [entry["object"] for entry in r("ACL LOG 1")]
 
 
 def test_cluster_routes_every_command_by_its_keys(start):
@@ -125,8 +149,8 @@ def test_commands_are_in_their_acl_categories(r, log_in, category, names):
 
 def test_waiter_needs_no_command_but_its_own(r, log_in):
     token = r.lease("k")
-    user = log_in("+cguard.get ~k")
-    user.send("CGUARD.GET k WAIT 60")
+    user = log_in("+cguard.get ~k ~b %R~f")
+    user.send("CGUARD.GET k WAIT 60 FILTER f item BUDGET b 5 1")
     wait_until(lambda: r.stats()["waiters"] == 1)
     r("CGUARD.UNLOCK k", token)
     assert user.answer().token > token

@@ -73,6 +73,32 @@ def test_full_cache_makes_room_for_a_filter_up_to_an_eighth(start):
     assert r("CGUARD.BF.RESERVE f 0.001 500000") == "OK"
 
 
+def test_filter_gets_no_room_that_eviction_cannot_make(start):
+    r = start("--maxmemory", "16mb", "--maxmemory-policy", "volatile-lru")
+    while r.info("memory")["used_memory"] < 15_500_000:
+        r("SET", r("DBSIZE"), "v" * 50_000)
+    assert "maxmemory" in r.error("CGUARD.BF.RESERVE f 0.001 900000")
+    assert r("SET still writable") == "OK"
+
+
+def test_filters_in_one_transaction_share_the_eighth(start):
+    r = start("--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru")
+    for key in range(2000):
+        r("SET", key, "v" * 10_000)
+    replies = r.multi(*(f"CGUARD.BF.RESERVE f{n} 0.001 600000" for n in range(10)))
+    assert replies.count("OK") == 1
+
+
+def test_rebuild_that_has_run_out_is_replaced_in_the_room_that_it_took(start):
+    r = start("--maxmemory", "26mb", "--cguard.rebuild-lease", "0.001")
+    r("CGUARD.BF.RESERVE f 0.001 5000000")
+    first = r("CGUARD.BF.REBUILD f")
+    r.let_pass(2)
+    assert r("CGUARD.BF.REBUILD f") > first
+    r.let_pass(2)
+    assert "maxmemory" in r.error("CGUARD.BF.REBUILD f 0.001 10000000")
+
+
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux, to limit a running process")
 def test_failed_allocation_is_an_error(start):
     r = start()

@@ -133,3 +133,10 @@ def test_soft_invalidation_keeps_nothing_without_a_stale_window(r, sample):
 def test_soft_invalidation_of_a_missing_key_creates_none(r):
     with r.changing_nothing():
         assert r("CGUARD.INVALIDATE k SOFT") == 0
+
+
+@pytest.mark.parametrize("write", ["CGUARD.SETJ k 600 other", "CGUARD.SET k other EX 600"])
+def test_rewritten_key_stays_hot_under_lfu(r, write):
+    r("CONFIG SET maxmemory-policy allkeys-lfu lfu-log-factor 0 lfu-decay-time 0")
+    r.pipeline(["SET k v", *["GET k"] * 100, write])
+    assert r("OBJECT FREQ k") > 100

@@ -25,8 +25,8 @@ pub const PROBE: Command = Command {
     summary: "Internal: does nothing, if the server would take a write.",
     complexity: "O(1)",
     role: Role::Store,
-    keys: Keys::First(Access::Write),
-    args: &[Arg::KEY],
+    keys: Keys::Every(Access::Write),
+    args: &[Arg::KEY.multiple()],
     run: |call| {
         refuse_clients(server::is_probing())?;
         call.reply.ok();

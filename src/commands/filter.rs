@@ -73,7 +73,19 @@ pub const MEXISTS: Command = Command {
     ..EXISTS
 };
 
-impl Supply for Server<'_> {
+/// The server's memory, and what of it the new layer's command is about to free.
+pub struct Memory<'a> {
+    pub server: Server<'a>,
+    pub freeing: u64,
+}
+
+impl<'a> Memory<'a> {
+    pub fn of(server: Server<'a>) -> Self {
+        Self { server, freeing: 0 }
+    }
+}
+
+impl Supply for Memory<'_> {
     fn permit(&mut self, held: u64, more: u64) -> Result<()> {
         let (needed, cap) = (held.saturating_add(more), config::FILTER_MAX_BYTES.get());
         if needed > cap {
@@ -81,7 +93,7 @@ impl Supply for Server<'_> {
                 "the filter would take {needed} bytes, over the cap cguard.filter-max-bytes ({cap})"
             )));
         }
-        self.check_room_for(more)
+        self.server.check_room_for(more.saturating_sub(self.freeing))
     }
 
     /// Seeded by the system, so that nobody can work out which made-up ids will pass.
@@ -127,8 +139,11 @@ fn reserve(call: &mut Call) -> Result<()> {
     if key.get::<Filter>()?.is_some() {
         return Err(Error::new("item exists"));
     }
-    let filter =
-        Filter::new(Plan { error_rate, capacity, expansion }, Progress::Loading, &mut call.server)?;
+    let filter = Filter::new(
+        Plan { error_rate, capacity, expansion },
+        Progress::Loading,
+        &mut Memory::of(call.server),
+    )?;
     let effect = outline(Kind::Reserve, &filter);
     key.put(Packed::new(filter, &[])?);
     key.commit(&[effect], None);
@@ -170,8 +185,9 @@ fn exists(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
 fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
     let (mut key, items) = (call.db.write(call.args[1]), &call.args[2..]);
     let created = !key.exists();
-    let filter =
-        key.get_or_put(|| Filter::new(default_plan(), Progress::Partial, &mut call.server))?;
+    let filter = key.get_or_put(|| {
+        Filter::new(default_plan(), Progress::Partial, &mut Memory::of(call.server))
+    })?;
     let mut effects = Vec::from_iter(created.then(|| outline(Kind::Reserve, filter)));
     let mut answers = Vec::with_capacity(items.len());
     let (mut batch, mut refusal) = (Batch::new(), None);
@@ -182,7 +198,7 @@ fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
         filter.warm_for_adds(&batch, prefetch);
         for &hash in &batch {
             if filter.lacks_room_for(hash) {
-                let room = filter.make_room(hash, &mut call.server);
+                let room = filter.make_room(hash, &mut Memory::of(call.server));
                 if room.grew || room.overflowed {
                     let kind = if room.overflowed { Kind::Overflow } else { Kind::Grow };
                     effects.extend(effect_of(&mut unsent));

@@ -113,6 +113,11 @@ impl Options {
         }
         Ok(options)
     }
+
+    fn further_keys(&self) -> impl Iterator<Item = (usize, Access)> {
+        let filter = self.filter.map(|position| (position, Access::Read));
+        filter.into_iter().chain(self.budget.map(|(position, _)| (position, Access::ReadWrite)))
+    }
 }
 
 /// Options that do not parse name no key, and the command then fails before it opens any.
@@ -121,9 +126,8 @@ fn find_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
     if args.next("key").is_ok() {
         found(1, Access::ReadWrite);
     }
-    let Options { filter, budget, .. } = Options::parse(&mut args).unwrap_or_default();
-    filter.inspect(|&position| found(position, Access::Read));
-    budget.inspect(|&(position, _)| found(position, Access::ReadWrite));
+    let options = Options::parse(&mut args).unwrap_or_default();
+    options.further_keys().for_each(|(position, access)| found(position, access));
 }
 
 #[inline(always)]
@@ -138,6 +142,10 @@ fn get(call: &mut Call, grants: Grants) -> Result<()> {
 }
 
 fn counted_keys<'a>(args: &mut Args<'a>) -> Result<&'a [Str<'a>]> {
+    // The server cannot parse such a count, and then checks no key against the ACL.
+    if args.rest().first().is_some_and(|count| matches!(count.bytes(), [b'0', _, ..])) {
+        return Err(Error::new("numkeys must have no leading zero"));
+    }
     let count = args.integer("numkeys", 1..=u32::MAX.into())? as usize;
     args.take(count).ok_or_else(|| Error::new("numkeys is more than the keys given"))
 }
@@ -152,10 +160,12 @@ fn mget(call: &mut Call) -> Result<()> {
     let names = counted_keys(&mut args)?;
     let options = Options::parse(&mut args)?;
 
-    let (now, reply) = (call.now(), call.reply);
+    let (now, reply, server) = (call.now(), call.reply, call.server);
+    server.check_one_slot(names)?;
     let keys = call.db.read_all::<Entry>(names)?;
     if keys.is_none() {
-        call.server.check_not_full()?;
+        server.check_all_here(names)?;
+        server.check_not_full()?;
     }
     names.iter().for_each(|&name| hotkeys::note_read(name));
     reply.array(names.len());
@@ -222,6 +232,9 @@ fn load(call: &mut Call, name: Str, look: Look, options: &Options, grants: Grant
         }
         Look::Cold => (None, None),
     };
+    for (position, access) in options.further_keys() {
+        call.check_further_key(name, call.args[position], access)?;
+    }
     let has_answer = matches!(look, Look::Refresh(_));
     if let Some(position) = options.filter.filter(|_| !has_answer)
         && gate::rules_out(call, call.args[position], call.args[position + 1])?
@@ -272,7 +285,7 @@ fn clear_for_lease(
     if limiter.bytes() == name.bytes() {
         return Err(Error::new("BUDGET's limiter must be another key than the one read"));
     }
-    call.check_writable(limiter)?;
+    call.check_beside(name, limiter)?;
     let admission = ratelimit::admit(call, limiter, rate, 1)?;
     Ok((!admission.allowed).then_some(Answer::new(Verdict::Shed, admission.retry)))
 }

@@ -1,7 +1,7 @@
 //! `BF.REBUILD` and `BF.COMMIT`, and a rebuild's lease.
 
 use super::args::{Args, TOKEN};
-use super::filter::{CAPACITY, ERROR_RATE, default_plan, outline, parse_size};
+use super::filter::{CAPACITY, ERROR_RATE, Memory, default_plan, outline, parse_size};
 use super::lock::Change;
 use crate::config;
 use crate::error::{Error, Result};
@@ -45,11 +45,15 @@ fn rebuild(call: &mut Call) -> Result<()> {
             call.reply.integer(0);
             return Ok(());
         }
-        Some(filter) => Some(Generation::new(sized(filter.rebuild_plan()), &mut call.server)?),
+        Some(filter) => {
+            let mut memory = Memory { server: call.server, freeing: filter.rebuild_bytes() };
+            Some(Generation::new(sized(filter.rebuild_plan()), &mut memory)?)
+        }
         None => None,
     };
-    let filter =
-        key.get_or_put(|| Filter::new(sized(default_plan()), Progress::Partial, &mut call.server))?;
+    let filter = key.get_or_put(|| {
+        Filter::new(sized(default_plan()), Progress::Partial, &mut Memory::of(call.server))
+    })?;
     filter.begin_rebuild(next, token, now + config::REBUILD_LEASE.millis(), lineage);
     let effect = outline(Kind::Rebuild, filter);
     key.commit(&[effect], None);

@@ -128,16 +128,19 @@ impl Call<'_> {
                 Ok(unopposed)
             }
             Turn::Waiter { oldest: true, .. } if !writes_are_paused() => {
-                self.check_writable(key).map(|()| true)
+                self.server.check_writable(key).map(|()| true)
             }
             _ => Ok(false),
         }
     }
 
-    /// The server checked a newcomer's keys just now, but a waiter's some time ago.
+    /// Before a write to a further key. A waiter's keys were checked some time ago.
     #[inline]
-    pub fn check_writable(&self, key: Str) -> Result<()> {
-        if self.is_waiter() { self.server.check_writable(key) } else { Ok(()) }
+    pub fn check_beside(&self, first: Str, key: Str) -> Result<()> {
+        match self.is_waiter() {
+            true => self.server.check_writable(key),
+            false => self.server.check_all_here(&[first, key]),
+        }
     }
 
     /// Makes the caller wait for `key`, up to `longest` from its arrival. If this returns false,

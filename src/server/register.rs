@@ -9,6 +9,7 @@ use redis_module::raw::{self, RedisModuleCommandArg, RedisModuleCommandKeySpec a
 use super::blocking::Turn;
 use super::call::command_clock;
 use super::guard::{c_string, contained, guarded};
+use super::keycheck::server_asks_for_keys;
 use super::{
     Access, Arg, ArgKind, Call, Command, Db, Keys, OK, Reply, Role, Server, Startup, Str, accepted,
 };
@@ -34,6 +35,7 @@ unsafe extern "C" fn enter<Table: CommandTable, const INDEX: usize>(
     // SAFETY: the server passes `argc` live strings, and `Str` is a transparent pointer to one.
     let args: &[Str] = unsafe { std::slice::from_raw_parts(argv.cast(), argc as usize) };
     if let Some(find) = command.keys.finder()
+        && server_asks_for_keys()
         // SAFETY: the context is valid until we return.
         && unsafe { api!(RedisModule_IsKeysPositionRequest(ctx)) } != 0
     {
@@ -71,6 +73,7 @@ impl Startup {
         }
         let entries =
             entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27);
+        self.note_cluster_mode();
         Table::ALL
             .iter()
             .enumerate()
@@ -86,7 +89,8 @@ impl Startup {
         };
         let fast = command.complexity == "O(1)";
         let flag_if = |wanted, flag| if wanted { flag } else { "" };
-        let parsed = flag_if(command.keys.finder().is_some(), " getkeys-api");
+        let parsed =
+            flag_if(command.keys.finder().is_some() && server_asks_for_keys(), " getkeys-api");
         let flags = c_string(format_args!("{flags}{}{parsed}", flag_if(fast, " fast")));
         let (speed, blocking) =
             (if fast { "fast" } else { "slow" }, flag_if(command.can_wait(), " blocking"));
@@ -167,20 +171,33 @@ impl Kept {
             spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_VARIABLE_FLAGS);
             spec
         };
-        let mut specs = Vec::new();
+        let (mut specs, asks) = (Vec::new(), server_asks_for_keys());
         match keys {
             Keys::None => {}
             Keys::First(access) => specs.push(first(access)),
+            Keys::Every(access) => {
+                let mut spec = first(access);
+                spec.find_keys_type =
+                    raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+                (spec.fk.range.lastkey, spec.fk.range.keystep) = (-1, 1);
+                specs.push(spec);
+            }
             Keys::Counted(access, _) => {
-                let mut spec = parsed(access);
+                let mut spec = if asks { parsed(access) } else { first(access) };
                 spec.find_keys_type =
                     raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
                 (spec.fk.keynum.firstkey, spec.fk.keynum.keystep) = (1, 1);
                 specs.push(spec);
+                if !asks {
+                    // Once more, in the only form by which every cluster routes.
+                    let mut spec = first(access);
+                    spec.bs.index.pos = 2;
+                    specs.push(spec);
+                }
             }
             Keys::Parsed(access, options, _) => {
                 specs.push(first(access));
-                for &(option, access) in options {
+                for &(option, access) in options.iter().filter(|_| asks) {
                     let mut spec = parsed(access);
                     spec.begin_search_type =
                         raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_KEYWORD;
@@ -203,7 +220,11 @@ impl Kept {
             built.flags = (u32::from(arg.optional) * raw::REDISMODULE_CMD_ARG_OPTIONAL
                 + u32::from(arg.multiple) * raw::REDISMODULE_CMD_ARG_MULTIPLE)
                 as c_int;
-            built.type_ = match arg.kind {
+            let kind = match arg.kind {
+                ArgKind::Key(1..) if !server_asks_for_keys() => ArgKind::Text,
+                kind => kind,
+            };
+            built.type_ = match kind {
                 ArgKind::Key(_) => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY,
                 ArgKind::Text => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING,
                 ArgKind::Integer => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER,
@@ -212,7 +233,7 @@ impl Kept {
                 ArgKind::OneOf(_) => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF,
                 ArgKind::Block(_) => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK,
             };
-            match arg.kind {
+            match kind {
                 ArgKind::Key(spec) => built.key_spec_index = spec.into(),
                 ArgKind::OneOf(inner) | ArgKind::Block(inner) => built.subargs = self.args(inner),
                 _ => {}

@@ -41,11 +41,13 @@ pub type FindKeys = fn(&[Str], &mut dyn FnMut(usize, Access));
 pub enum Keys {
     None,
     First(Access),
+    Every(Access),
     /// As many as the first argument says, right after it. Cluster routing ignores such a key spec,
     /// and ACLs skip it if they cannot parse the count, so here too the command finds the keys.
+    /// Where the server does not ask it, the handler must make the checks of `keycheck`.
     Counted(Access, FindKeys),
     /// The first argument, and one after each of these options. The server would mistake an item
-    /// that is spelled like an option for one, so the command's own parser finds them.
+    /// that is spelled like an option for one, so the command's own parser finds them, as above.
     Parsed(Access, &'static [(&'static str, Access)], FindKeys),
 }
 
@@ -53,7 +55,7 @@ impl Keys {
     #[inline]
     pub(super) fn finder(self) -> Option<FindKeys> {
         match self {
-            Self::None | Self::First(_) => None,
+            Self::None | Self::First(_) | Self::Every(_) => None,
             Self::Counted(_, find) | Self::Parsed(.., find) => Some(find),
         }
     }

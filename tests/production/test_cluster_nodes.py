@@ -99,6 +99,22 @@ def test_waiter_does_not_recreate_a_limiter_that_has_migrated(cluster, nodes):
     cluster.end_move(*move(nodes))
 
 
+@pytest.mark.parametrize("command", ["CGUARD.GET k BUDGET {k}b 5 600", "CGUARD.MGET 2 k {k}b"])
+@pytest.mark.parametrize("moved", ["k", "{k}b"])
+def test_key_on_the_other_side_of_a_migration_is_not_created_again(cluster, nodes, command, moved):
+    source, target = nodes
+    source.store_stale("k", "old")
+    source("CGUARD.RATELIMIT {k}b 5 600" if "BUDGET" in command else "SET {k}b value")
+    cluster.begin_move(*move(nodes))
+    source("MIGRATE 127.0.0.1", target.server.port, moved, 0, 30_000)
+    assert source.error(command).startswith(("TRYAGAIN", "ASK"))
+    target("ASKING")
+    assert target.error(command).startswith("TRYAGAIN")
+    assert (source("DBSIZE"), target("DBSIZE")) == (1, 1)
+    cluster.move_keys(*move(nodes))
+    cluster.end_move(*move(nodes))
+
+
 @pytest.mark.parametrize("command", ["CGUARD.LOCK k 600 WAIT 50", "CGUARD.GET k LEASE 600 WAIT 50"])
 def test_demoted_primary_sends_its_waiters_away(command):
     with Cluster(primaries=1, replicas=1) as cluster, contextlib.closing(Client(cluster.primaries[0])) as old:

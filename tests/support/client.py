@@ -184,6 +184,10 @@ class Client:
         lines = (line.split(":", 1) for line in self("INFO", section).splitlines() if ":" in line)
         return {name: number_or_text(value) for name, value in lines}
 
+    def asks_commands_for_keys(self):
+        server = self.info("server")
+        return server["redis_version"].startswith(("7.0.", "7.2.")) and "valkey_version" not in server
+
     def stats(self):
         return {name.removeprefix("cguard_"): value for name, value in self.info("cguard").items()}
 

@@ -57,7 +57,7 @@ impl Generation {
 
     fn push_layer(&mut self, capacity: u64, supply: &mut impl Supply) -> Result<()> {
         let shape = Shape::new(capacity, self.error_rate * self.next_share());
-        supply.permit(self.layers.iter().map(|layer| layer.shape.bytes()).sum(), shape.bytes())?;
+        supply.permit(self.bytes(), shape.bytes())?;
         self.layers.reserve_exact(1);
         self.layers.push(Layer::new(shape, supply.random())?);
         Ok(())
@@ -109,6 +109,10 @@ impl Generation {
     pub fn plan(&self) -> Plan {
         let capacity = self.layers[0].shape.capacity;
         Plan { error_rate: self.error_rate, capacity, expansion: self.expansion }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.shape.bytes()).sum()
     }
 
     pub fn layer_count(&self) -> usize {

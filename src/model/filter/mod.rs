@@ -263,6 +263,10 @@ impl Filter {
         Plan { capacity: plan.capacity.max(items + items / 4), ..plan }
     }
 
+    pub fn rebuild_bytes(&self) -> u64 {
+        self.next().map_or(0, Generation::bytes)
+    }
+
     /// Replaces any earlier rebuild. Without `next`, the live generation must be new.
     pub fn begin_rebuild(
         &mut self,

@@ -70,8 +70,22 @@ impl WriteKey<'_> {
                 api!(RedisModule_ModuleTypeReplaceValue(raw, handle::<T>(), block, &mut old));
                 drop(Packed::<T>::from_raw(old));
             } else {
-                api!(RedisModule_ModuleTypeSetValue(raw, handle::<T>(), block));
+                self.keeping_frequency(|| {
+                    api!(RedisModule_ModuleTypeSetValue(raw, handle::<T>(), block))
+                });
             }
+        }
+    }
+
+    /// The API replaces a value by deleting its key, after which LFU would take a hot key for new.
+    fn keeping_frequency(&self, replace: impl FnOnce() -> c_int) {
+        let mut frequency = -1;
+        // SAFETY: the key is open. Without a value or an LFU policy, the call leaves the -1.
+        unsafe { api!(RedisModule_GetLFU(self.raw, &mut frequency)) };
+        replace();
+        if frequency >= 0 {
+            // SAFETY: the key is open, and has its new value.
+            unsafe { api!(RedisModule_SetLFU(self.raw, frequency)) };
         }
     }
 
@@ -115,7 +129,7 @@ impl WriteKey<'_> {
     pub fn set_text(mut self, text: Str, expires_at: Millis) {
         if !self.overwrite(text.bytes()) {
             // SAFETY: the key is open for writing, and the server retains the string.
-            unsafe { api!(RedisModule_StringSet(self.raw, text.raw())) };
+            self.keeping_frequency(|| unsafe { api!(RedisModule_StringSet(self.raw, text.raw())) });
         }
         self.commit_text(text, expires_at);
     }
