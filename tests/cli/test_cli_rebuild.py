@@ -14,6 +14,7 @@ from harness import wait_until
 REBUILD = ("filter", "rebuild", "f", "--error-rate", "1e-9")
 PSQL_HEAD = " id  \n-----\n"
 MYSQL_HEAD = "+-----+\n| id  |\n+-----+\n"
+MYSQL_ROWS = "|   1 |\n|  22 |\n| 333 |\n+-----+\n"
 FORMS = {
     "plain": "1\n22\n333\n",
     "no-last-newline": "1\n22\n333",
@@ -23,7 +24,16 @@ FORMS = {
     "psql-tuples": "   1\n  22\n 333\n\n",
     "psql-unaligned": "id\n1\n22\n333\n(3 rows)\n",
     "mysql-piped": "id\n1\n22\n333\n",
-    "mysql-table": MYSQL_HEAD + "|   1 |\n|  22 |\n| 333 |\n+-----+\n3 rows in set (0.00 sec)\n",
+    "mysql-table": MYSQL_HEAD + MYSQL_ROWS + "3 rows in set (0.00 sec)\n",
+    "psql-among-chatter": "SET\nTiming is on.\n"
+    + PSQL_HEAD
+    + "   1\n  22\n 333\n(3 rows)\n\nTime: 0.412 ms\n",
+    "psql-in-chinese": PSQL_HEAD + "   1\n  22\n 333\n(3 行记录)\n",
+    "psql-two-queries": PSQL_HEAD + "   1\n  22\n 333\n(3 rows)\n\n" + PSQL_HEAD + "(0 rows)\n",
+    "mysql-after-a-warning": "mysql: [Warning] Using a password\n" + MYSQL_HEAD + MYSQL_ROWS,
+    "mysql-two-queries": MYSQL_HEAD + "|   1 |\n+-----+\n" + MYSQL_HEAD + "|  22 |\n| 333 |\n+-----+\n",
+    "mysql-without-header": "+-----+\n" + MYSQL_ROWS,
+    "sql-list": "'1',\n'22',\n'333'\n",
     "spreadsheet": "id,\n1.0,\n22.0,\n333.0,\n",
     "quoted": '"id"\r\n"1"\r\n"22"\r\n"333"\r\n',
 }
@@ -37,6 +47,14 @@ REFUSED = {
     "mysql-cut-short": (MYSQL_HEAD.encode() + b"|   1 |\n", "cut short"),
     "two-columns": (b"id,name\n1,a\n", "several columns"),
     "psql-two-columns": (b" id | name\n----+-----\n  1 | a\n(1 row)\n", "several columns"),
+    "columns-after-chatter": (b"SET\n1|a\n2|b\n", "several columns"),
+    "thousands": (b"999\n1,000\n", "several columns"),
+    "psql-records": (b"-[ RECORD 1 ]\nid | 1\n", "records"),
+    "mysql-records": (b"*** 1. row ***\nid: 1\n", "records"),
+    "no-rows-among-chatter": (b"Timing is on.\n" + PSQL_HEAD.encode() + b"(0 rows)\nTime: 1 ms\n", "no rows"),
+    "cut-short-after-chatter": (b"SET\n" + PSQL_HEAD.encode() + b"   1\n", "cut short"),
+    "mysql-no-rows": (b"Empty set (0.00 sec)\n", "no rows"),
+    "an-error": (b"ERROR 1146 (42S02) at line 1: Table 'db.users' doesn't exist\n", "doesn't exist"),
     "utf-16": ("1\n2\n".encode("utf-16"), "UTF-8"),
     "utf-16-bare": ("1\n2\n".encode("utf-16-le"), "UTF-8"),
     "latin-1": (b"1\n" * 5000 + b"caf\xe9\n", "UTF-8"),
@@ -59,6 +77,11 @@ def test_ids_as_tools_write_them(old, cguard, form):
     status, output, _ = cguard(old.server, *REBUILD, input=FORMS[form].encode())
     assert (status, output.startswith("f: gating")) == (0, True)
     assert old("CGUARD.BF.CHECK f 1 22 333 old 4") == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("form", ["psql", "mysql-table"])
+def test_a_tables_frame_is_not_counted_as_ids(r, cguard, form):
+    assert " 3 ids " in cguard(r.server, *REBUILD, input=FORMS[form].encode())[1]
 
 
 def test_text_ids_are_kept_in_every_spelling_that_they_may_have(r, cguard):
@@ -85,6 +108,7 @@ def test_bad_input_is_refused_and_the_old_filter_gates(old, cguard, case):
     [
         (["missing.txt"], "No such file"),
         (["--command", "echo 1; exit 3"], "status 3"),
+        (["--command", f"printf %s '{MYSQL_HEAD}{MYSQL_ROWS}'; exit 3"], "status 3"),
         (["--capacity", "1000000000000"], "filter-max-bytes"),
         (["--capacity", "0"], "capacity"),
         (["--error-rate", "2"], "error_rate"),

@@ -26,6 +26,8 @@ def test_trouble_is_one_line_without_the_password(start, cguard):
     for url, cause in [
         (bare.server.url, "loadmodule"),
         (locked.server.url.replace("//", "//:hunter2@"), "password"),
+        (locked.server.url.replace("//", "//:hunter2/x@"), "%2F"),
+        (locked.server.url, "password is missing"),
         (gone.server.url, "refused"),
         ("localhost:6380", "redis://"),
     ]:

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import threading
+import time
 
 from adapter import background
 from cguard import Unavailable
@@ -52,6 +53,8 @@ class Proxy:
         """Once: a request with these bytes reaches the server, and its reply closes the connection."""
         self.mute_pushes = False
         """Invalidation links stay open, but nothing comes back on them."""
+        self.trickles = False
+        """Replies come a kilobyte every 10 ms."""
         self.replies_pass = threading.Event()
         self.replies_pass.set()
         self._port, self._sockets = server.port, []
@@ -88,7 +91,9 @@ class Proxy:
 
     def _replies(self, server, client, marks):
         with contextlib.suppress(OSError):
-            while (data := server.recv(65536)) and "cut" not in marks:
+            while (data := server.recv(1024 if self.trickles else 65536)) and "cut" not in marks:
+                if self.trickles:
+                    time.sleep(0.01)
                 if "tracking" not in marks:
                     self.replies_pass.wait()
                 elif self.mute_pushes:

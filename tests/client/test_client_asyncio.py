@@ -174,7 +174,8 @@ def test_an_undelivered_invalidation_reaches_the_other_loops(start, app):
 
 
 def test_closing_ends_every_task_and_gives_back_the_leases_of_refreshes(r, app):
-    guard, origin = app.guard(r.server, {"refresh_workers": 1}, lease=600, local=600), Origin(held=True)
+    settings = {"refresh_workers": 1, "close_wait": 0.01}
+    guard, origin = app.guard(r.server, settings, lease=600, local=600), Origin(held=True)
     guard.filter("ids").keep(lambda: [1])
     for key in ("running", "queued"):
         r.store_stale(key, 1)

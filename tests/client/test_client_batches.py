@@ -130,3 +130,20 @@ def test_warm_up_keeps_to_the_pace_of_the_budget(guard):
     add = guard.cached("{a}:{b}", budget=("db", 2, 0.2))(lambda a, b=0: a + b)
     assert add.warm([1, (2, 3), 4, 5, 6, 7]) == Warmed(ready=6)
     assert (add(2, 3), add.stats.loads, add.stats.shed > 0) == (5, 6, True)
+
+
+def test_batches_that_are_shed_leave_no_keys(r, guard):
+    options = {"budget": ("db", 1, 600), "fallback": type}
+    guard.get_many(["a"], upper, **options)
+    guard.get_many(["learns-that-it-is-spent"], never, **options)
+    keys = r("DBSIZE")
+    assert guard.get_many(["a", "b", "c"], never, **options) == {"a": "A", "b": Shed, "c": Shed}
+    assert r("DBSIZE") == keys
+
+
+def test_warm_up_has_refreshed_stale_keys_when_it_returns(r, guard):
+    keys, origin = [f"k:{n}" for n in range(30)], Origin()
+    for key in keys:
+        r.store_stale(key, '"old"')
+    assert guard.warm(keys, origin, concurrency=2, lease=60).ready == 30
+    assert ({r.peek(key).value for key in keys}, origin.most_running <= 2) == ({'"row"'}, True)

@@ -175,3 +175,10 @@ def test_a_keeper_outlives_a_failure_and_then_rests(r, ids):
 def test_a_keeper_needs_a_function(ids):
     with pytest.raises(TypeError, match="needs a function"):
         ids.keep([1, 2])
+
+
+@pytest.mark.parametrize("tenant", ["9f0c-41aa", "50% off"])
+def test_an_item_is_spelled_as_in_a_rebuild(guard, tenant):
+    guard.filter("docs").rebuild([f"{tenant}-1"])
+    read = guard.cached("doc:{tenant}:{n}", filter="docs", item="{tenant}-{n}")(lambda tenant, n: "row")
+    assert (read(tenant, 1), read(tenant, 2)) == ("row", None)

@@ -166,3 +166,12 @@ def test_a_function_of_the_other_kind_is_refused(r, app):
     function = sample("threads" if app.name == "asyncio" else "asyncio")
     with pytest.raises(TypeError, match="use cguard"):
         app.Guard.from_url(r.server.url, ttl=1).cached("k")(function)
+
+
+@pytest.mark.parametrize("other", ["user:{name}:orders", "user:orders:{name}"])
+def test_an_argument_cannot_reach_the_key_of_another_function(guard, other):
+    user = guard.cached("user:{name}")(lambda name: name)
+    orders = guard.cached(other)(lambda name: ["an order"])
+    assert (orders("bob"), orders("a:b"), user("a:b")) == (["an order"], ["an order"], "a:b")
+    with pytest.raises(ValueError, match="is a key of"):
+        user(orders.key("bob").removeprefix("user:"))

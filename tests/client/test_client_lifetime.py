@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import subprocess
+import sys
 import threading
 
-from adapter import Origin, never
+from adapter import PATIENCE, Origin, background, never
 
 from harness import wait_until
 
@@ -52,3 +54,29 @@ def use_across_fork(guard, flavour):
 def test_a_forked_child_has_its_own_connections_and_leaves_the_parents_alone(r, app, fleet):
     r("SET k 1")
     assert fleet(use_across_fork, app.name, processes=1, callers=1).results() == [(0, True, 0, 2)]
+
+
+def test_closing_lets_refreshes_finish(r, app):
+    keys, origin = [f"k:{n}" for n in range(10)], Origin(held=True)
+    guard = app.guard(r.server, {"close_wait": PATIENCE}, lease=600)
+    for key in keys:
+        r.store_stale(key, '"old"')
+        assert guard.get(key, origin) == "old"
+    closing = background(guard.close)
+    wait_until(lambda: not getattr(guard, "raw", guard)._engines)
+    origin.release()
+    closing.result(PATIENCE)
+    assert {r.peek(key).value for key in keys} == {'"row"'}
+
+
+def test_a_script_that_never_closes_finishes_its_refresh(r):
+    r.store_stale("k", '"old"')
+    script = f"""
+import atexit, threading, cguard
+ending = threading.Event()
+atexit.register(ending.set)
+guard = cguard.Guard.from_url({r.server.url!r}, cguard.Settings(timeout=30, close_wait=30))
+print(guard.get("k", lambda: ending.wait() and "new", ttl=600))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "old\n"
+    assert r.peek("k").value == '"new"'

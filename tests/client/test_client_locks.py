@@ -1,5 +1,6 @@
 """Locks and their watchdog."""
 
+import contextvars
 import threading
 import time
 
@@ -102,3 +103,14 @@ def test_a_lock_outlives_a_dropped_connection(start, app):
         r("CLIENT KILL TYPE normal")
         r.let_pass(1600)
         assert r("GET job") == str(lock.token)
+
+
+def test_on_lost_runs_in_its_holders_context(r, guard):
+    tenant, seen = contextvars.ContextVar("tenant"), []
+    tenant.set("first")
+    with guard.lock("starts-the-watchdog", ttl=600):
+        tenant.set("second")
+        with pytest.raises(LockLost), guard.lock("job", ttl=3, on_lost=lambda: seen.append(tenant.get())):
+            r("DEL job")
+            wait_until(lambda: seen)
+    assert seen == ["second"]

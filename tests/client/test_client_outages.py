@@ -270,3 +270,10 @@ def test_connections_closed_while_idle_are_no_outage(r, app):
     r("CLIENT KILL TYPE normal")
     r.let_pass(100)
     assert (guard.get("k", never), guard.stats["get"].degraded) == ("row", 0)
+
+
+def test_a_long_reply_on_a_slow_link_is_no_outage(r, app):
+    r("SET k", f'"{"v" * 150_000}"')
+    with Proxy(r.server) as proxy:
+        proxy.trickles = True
+        assert len(app.guard(proxy, {"timeout": 1}).get("k", never)) == 150_000

@@ -1,11 +1,14 @@
 """Cluster and Sentinel, while nothing fails over."""
 
+import asyncio
 import contextlib
 
+import cguard.asyncio
 import pytest
+import redis.asyncio
 from adapter import PATIENCE, Origin, background, never, timed
 from cguard import Shed
-from faults import calls, frozen, wait_for_redis, wait_for_waiters
+from faults import BRIEF, calls, frozen, wait_for_redis, wait_for_waiters
 from support.client import Client
 
 from harness import Cluster, Sentinels, wait_until
@@ -151,3 +154,32 @@ def test_a_sentinels_client_reaches_the_primary(sentinels, app):
         wait_until(lambda: guard.get("k", never) == 2)
     with pytest.raises(ValueError, match="master_for"):
         app.guard(sentinel.slave_for(sentinels.SERVICE))
+
+
+def test_sentinels_are_asked_anew_in_each_event_loop(sentinels):
+    client = redis.asyncio.Sentinel(sentinels.addresses).master_for(sentinels.SERVICE)
+    guard = cguard.asyncio.Guard(client, cguard.Settings(timeout=30))
+
+    async def use():
+        async with guard:
+            return (await guard.rate_limit("loops", 100, 600)).remaining
+
+    assert [asyncio.run(use()) for _ in range(3)] == [99, 98, 97]
+
+
+def test_a_silent_sentinel_is_passed_over_whatever_the_clients_timeout(sentinels, start, app):
+    silent = start(module=False).server
+    addresses = [("127.0.0.1", silent.port), *sentinels.addresses]
+    client = app.redis.Sentinel(addresses, socket_timeout=3600).master_for(sentinels.SERVICE)
+    with frozen(silent):
+        guard = app.guard(client, BRIEF)
+        wait_for_redis(guard)
+        assert list(guard.health()) == [f"127.0.0.1:{sentinels.primary.port}"]
+
+
+def test_a_mistake_about_the_sentinels_is_no_outage(sentinels, app):
+    with pytest.raises(redis.ResponseError, match="no service named"):
+        app.guard(app.redis.Sentinel(sentinels.addresses).master_for("misspelt")).get("k", never)
+    manager = app.redis.Sentinel(sentinels.addresses, sentinel_kwargs={"username": "no", "password": "no"})
+    with pytest.raises(redis.AuthenticationError):
+        app.guard(manager.master_for(sentinels.SERVICE)).get("k", never)

@@ -118,12 +118,17 @@ class Asker:
 
     async def peek(self, keys: Sequence[bytes], policy: Policy, on_error: bool = False) -> dict[bytes, Reply]:
         """What can be served with no write, from servers that still serve reads."""
+        replies = await self.look_at_all(keys, policy, on_error)
+        return {key: reply for key, reply in replies.items() if reply.verdict in (HIT, STALE, NEGATIVE)}
+
+    async def look_at_all(
+        self, keys: Sequence[bytes], policy: Policy, on_error: bool = False
+    ) -> dict[bytes, Reply]:
         args: Command = () if on_error and policy.stale_on_error else policy.peek_args
         keys = [key for key in keys if await self._router.serves_reads(key)]
         answers: list[Any] = await self._router.pipeline([(b"CGUARD.GET_RO", key, *args) for key in keys])
-        replies = (
-            (k, _reply(checked(a)))
-            for k, a in zip(keys, answers, strict=True)
-            if not isinstance(a, Unavailable)
-        )
-        return {key: reply for key, reply in replies if reply.verdict in (HIT, STALE, NEGATIVE)}
+        return {
+            key: _reply(checked(answer))
+            for key, answer in zip(keys, answers, strict=True)
+            if not isinstance(answer, Unavailable)
+        }

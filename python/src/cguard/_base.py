@@ -9,7 +9,7 @@ from typing import Any
 
 from cguard._batch import Batch
 from cguard._engine import Engine
-from cguard._keys import Key, Template, item_bytes, to_bytes
+from cguard._keys import ItemTemplate, Key, Template, item_bytes, to_bytes
 from cguard._outbox import Pending
 from cguard._policy import Options, Policy, Read, seconds_option
 from cguard._runtime import Runtime
@@ -22,13 +22,13 @@ Flow = Coroutine[Any, Any, Any]
 NO_ITEM: Any = object()
 MAX_POLICIES = 1024
 
-_guards: "weakref.WeakSet[BaseGuard]" = weakref.WeakSet()
+guards: "weakref.WeakSet[BaseGuard]" = weakref.WeakSet()
 _inherited: list[object] = []
 
 
 def _after_fork() -> None:
     """The child has none of the parent's threads, and must not touch its sockets, even to close them."""
-    for guard in _guards:
+    for guard in guards:
         _inherited.append(guard._engines)
         guard._engines = {}
 
@@ -47,16 +47,20 @@ class BaseGuard:
         self._source, self._settings, self._defaults = source, settings or Settings(), defaults
         self._engines: dict[Any, Engine] = {}
         self._pending: Pending = {}
+        self._templates: dict[str, Template] = {}
         self._policies: dict[tuple[Any, ...], Policy] = {}
-        _guards.add(self)
+        guards.add(self)
 
     def _engine(self) -> Engine:
         raise NotImplementedError
 
     def _new_engine(self, owner: object, runtime: Runtime) -> Engine:
-        return self._engines.setdefault(
+        engine = self._engines.setdefault(
             owner, Engine(self._source, runtime, self._settings, self._pending, self._engines)
         )
+        if self._pending:  # Left by an event loop that has ended.
+            engine.outbox.drain_soon()
+        return engine
 
     def _policy(self, options: Options) -> Policy:
         given = tuple(options.items())
@@ -153,7 +157,8 @@ class CachedFunction:
         hold: float | None,
         options: Options,
     ) -> None:
-        keys, ignore = Template(template), {ignore} if isinstance(ignore, str) else set(ignore)
+        keys = guard._templates[template] = Template(template, guard._templates)
+        ignore = {ignore} if isinstance(ignore, str) else set(ignore)
         _check_parameters(function, template, keys, ignore)
         seconds_option("HOLD", "hold", hold)
         # What is left out of the key is usually a session or a request, which a later refresh must not use.
@@ -215,7 +220,7 @@ def _item_template(keys: Template, item: str | None, policy: Policy) -> Template
         return None
     if item is None and len(keys.fields) != 1:
         raise TypeError('say which argument the filter holds, as in item="{user_id}"')
-    items = Template(item or f"{{{keys.fields[0]}}}")
+    items = ItemTemplate(item or f"{{{keys.fields[0]}}}")
     if not items.fields or not items.parameters <= keys.parameters:
         raise ValueError(
             f'item must be a template of the key\'s arguments, as in "{{user_id}}", not {item!r}'

@@ -13,7 +13,7 @@ from cguard._asker import CANNOT_LEASE
 from cguard._flights import tick
 from cguard._keys import Key, to_bytes
 from cguard._loader import Leases
-from cguard._policy import BUSY, FILTERED, MISS, SHED, STALE, Load, Policy, Read, Reply
+from cguard._policy import BUSY, FAILED, FILTERED, MISS, SHED, STALE, Load, Policy, Read, Reply
 from cguard._reader import Reader, count
 from cguard._runtime import Command
 from cguard._stats import Stats
@@ -86,7 +86,7 @@ class Batch:
         reader, policy = self._reader, self._policy
         began, deadline = tick(), time.monotonic() + policy.wait
         keys = await self._gate([key for key in keys if await self._is_current(key)])
-        answers: dict[bytes, Reply] = {}
+        answers = await self._without_budget(keys)
         while keys:
             answers |= await self._ask([key for key in keys if key not in answers])
             waits = time.monotonic() < deadline
@@ -131,6 +131,18 @@ class Batch:
             audited = random.random() < self._policy.audit
             self._replies[key] = await self._reader.audit(self._read_of(key)) if audited else Reply(FILTERED)
         return [key for key in keys if key not in self._replies]
+
+    async def _without_budget(self, keys: list[bytes]) -> dict[bytes, Reply]:
+        """While the budget is known to be spent, reads take no lease, so that what is shed leaves no key."""
+        asker, policy = self._reader.asker, self._policy
+        if not (policy.budget and (ms := asker.spent_for(policy.budget))):
+            return {}
+        answers = await asker.look_at_all(keys, policy)
+        for key, reply in answers.items():
+            if reply.verdict in (MISS, FAILED):
+                refusal = Reply(SHED, ms=ms) if reply.verdict == MISS else reply
+                answers[key] = await asker.or_stale(self._read_of(key), refusal)
+        return answers
 
     async def _ask(self, keys: list[bytes], apart: bool = False) -> dict[bytes, Reply]:
         router = self._reader.router

@@ -1,5 +1,6 @@
 """The guard for threads."""
 
+import atexit
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
@@ -7,14 +8,14 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 import redis
 
 from cguard import _server
-from cguard._base import NO_ITEM, BaseGuard, CachedFunction, item_of, read_of
+from cguard._base import NO_ITEM, BaseGuard, CachedFunction, guards, item_of, read_of
 from cguard._engine import Engine
 from cguard._filter import BaseFilter, FilterInfo, Keeper, RebuildOptions
 from cguard._keys import Key, item_bytes, to_bytes
 from cguard._lock import BaseLock
 from cguard._policy import Options, Unpack
 from cguard._settings import Settings
-from cguard._source import source_of
+from cguard._source import client_at, source_of
 from cguard._stats import Stats
 from cguard._threads import Threads, run
 from cguard._warm import Warmed
@@ -98,7 +99,7 @@ class Guard(BaseGuard):
     @classmethod
     def from_url(cls, url: str, settings: Settings | None = None, **defaults: Unpack[Options]) -> "Guard":
         """Of a server, or of any node of a cluster. Nothing connects until the first call."""
-        return cls(redis.Redis.from_url(url), settings, **defaults)
+        return cls(client_at(url, redis), settings, **defaults)
 
     def _engine(self) -> Engine:
         return self._engines.get(None) or self._new_engine(None, Threads())
@@ -197,7 +198,7 @@ class Guard(BaseGuard):
         return run(_server.health(self._engine().router))
 
     def close(self) -> None:
-        """Stop background work and disconnect. A later call starts afresh."""
+        """Let refreshes finish, stop background work and disconnect. A later call starts afresh."""
         if engine := self._engines.pop(None, None):
             run(engine.close())
 
@@ -206,3 +207,11 @@ class Guard(BaseGuard):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Or a short script would never finish a refresh, and be served the same stale value on each run."""
+    for guard in list(guards):
+        if isinstance(guard, Guard):
+            guard.close()

@@ -6,7 +6,7 @@ import inspect
 import re
 import string
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -61,11 +61,12 @@ class Template:
     """A key with a function's arguments in it.
 
     Each field but the last has the character that follows it escaped, so that ("a:b", "c") and
-    ("a", "b:c") make different keys.
+    ("a", "b:c") make different keys. An argument whose colons would make the key of one of `others`
+    is refused.
     """
 
-    def __init__(self, template: str) -> None:
-        self._template = template
+    def __init__(self, template: str, others: Mapping[str, "Template"]) -> None:
+        self._template, self._others = template, others
         self._literals = [""]
         self.fields: list[str] = []
         self._specs: list[str] = []
@@ -78,9 +79,29 @@ class Template:
             self.fields.append(field)
             self._specs.append(spec or "")
             self._literals.append("")
-        self._separators = [literal[:1] for literal in self._literals[1:-1]] + [""]
-        if any(separator in "%0123456789ABCDEF" for separator in self._separators[:-1]):
-            raise ValueError(f"{template!r}: put a separator such as ':' between fields, or keys can collide")
+        self._separators = [*self._escaped_characters(), ""]
+        self._colons = "".join(self._literals).count(":")
+        # Other fields have no colon, where one follows them.
+        *firsts, last = (re.escape(to_bytes(literal)) for literal in self._literals)
+        self._pattern = re.compile(b"[^:]*".join(firsts) + b".*" * bool(firsts) + last, re.DOTALL)
+
+    def _escaped_characters(self) -> list[str]:
+        separators = [literal[:1] for literal in self._literals[1:-1]]
+        if any(separator in "%0123456789ABCDEF" for separator in separators):
+            raise ValueError(
+                f"{self._template!r}: put a separator such as ':' between fields, or keys can collide"
+            )
+        return separators
+
+    def _unless_anothers(self, key: bytes) -> bytes:
+        if key.count(b":") > self._colons:
+            for other in list(self._others.values()):
+                if other._colons > self._colons and other._pattern.fullmatch(key):
+                    raise ValueError(
+                        f"these arguments of {self._template!r} make {printable(key)!r}, "
+                        f"which is a key of {other._template!r}: give the two templates different prefixes"
+                    )
+        return key
 
     @property
     def parameters(self) -> set[str]:
@@ -112,14 +133,26 @@ class Template:
             for p in signature.parameters.values()
             if p.name not in without
         ]
-        body = "".join(parts)
+        numeric = " and ".join(["True", *(f"_cg_type({field}) is _cg_int" for field in self.fields)])
         exec(
-            f"def key{inspect.Signature(parameters)}: return f'{body}'.encode('utf-8', 'surrogateescape')",
+            f"def key{inspect.Signature(parameters)}:\n"
+            f" _cg_key = f'{''.join(parts)}'.encode('utf-8', 'surrogateescape')\n"
+            f" return _cg_key if {numeric} else {constant(self._unless_anothers)}(_cg_key)",
             scope,
         )
         build: Callable[..., bytes] = scope["key"]
         build.__qualname__ = getattr(function, "__qualname__", "key")
         return build
+
+
+class ItemTemplate(Template):
+    """Escapes nothing: an item must be spelled as the application spells it in a rebuild."""
+
+    def __init__(self, template: str) -> None:
+        super().__init__(template, {})
+
+    def _escaped_characters(self) -> list[str]:
+        return [""] * (len(self.fields) - 1)
 
 
 class _Name(str):

@@ -124,6 +124,9 @@ class Refresher:
         self._start_next()
 
     async def close(self) -> None:
+        deadline = time.monotonic() + self._settings.close_wait
+        while (self._working or self._backlog) and time.monotonic() < deadline:
+            await self._runtime.sleep(0.005)
         with self._lock:
             backlog, self._backlog = self._backlog, deque()
         for leases, _, _ in backlog:

@@ -1,8 +1,10 @@
 """A lock that the watchdog keeps alive, and that tells its holder when it is lost."""
 
+import contextvars
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cguard._engine import Engine
@@ -61,9 +63,9 @@ class BaseLock:
                 await engine.runtime.call(self._on_lost)
 
         self._holder_pid = os.getpid()
-        self._hold = engine.watchdog.watch(
-            self._key, token, self._ttl, self._max_hold, lambda: engine.runtime.spawn(tell_holder, "lock")
-        )
+        # In the holder's context: the watchdog has that of whoever started it.
+        tell = partial(contextvars.copy_context().run, engine.runtime.spawn, tell_holder, "lock")
+        self._hold = engine.watchdog.watch(self._key, token, self._ttl, self._max_hold, tell)
 
     async def _release(self, failing: bool) -> None:
         """Raises LockLost for a lock that was not held throughout, unless another exception is under way."""

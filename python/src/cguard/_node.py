@@ -81,6 +81,13 @@ class Node:
                 self._inspect(reply, commands[-1])
         return replies
 
+    async def ask(self, command: Command) -> Any:
+        """For a command about the server itself."""
+        (reply,) = await self.run([command], urgent=True)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
     async def _finish_cancelled(self, wire: Wire, commands: Sequence[Command]) -> None:
         """Gives back what the caller was granted, and lets impatient callers open the breaker too."""
         try:

@@ -1,5 +1,7 @@
 """The options of a read, checked once and turned into command arguments."""
 
+import copy
+import functools
 import math
 import sys
 from collections.abc import Awaitable, Callable, Mapping
@@ -132,6 +134,12 @@ class Policy:
         # An absence never outlasts a value, even where the server's default would.
         absence_ttl = self.ttl if self.absence_ttl is None and self.ttl < 60 else self.absence_ttl
         self._absence_args: Command = (*seconds_option("EX", "absence_ttl", absence_ttl), *jitter)
+
+    @functools.cached_property
+    def in_foreground(self) -> "Policy":
+        policy = copy.copy(self)
+        policy.background = False
+        return policy
 
     def fill(self, key: bytes, data: bytes | None, token: int) -> Command:
         if data is None:

@@ -76,7 +76,7 @@ class Runtime(Protocol):
     async def sleep(self, seconds: float) -> None: ...
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call the application's code, or redis-py's."""
+        """Call the application's code."""
 
     def iterate(self, items: Any) -> AsyncIterator[Any]: ...
 

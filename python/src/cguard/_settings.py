@@ -33,6 +33,8 @@ class Settings:
     """Loads at once while Redis cannot grant leases."""
     refresh_workers: int = 4
     refresh_backlog: int = 256
+    close_wait: float = 5
+    """Seconds that closing waits for refreshes."""
     local_bytes: int = 64 << 20
     """What the local cache may hold, by serialized size."""
     undelivered: int = 100_000
@@ -40,5 +42,5 @@ class Settings:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            check = check_seconds if field.name == "timeout" else check_count
+            check = check_seconds if field.type is float else check_count
             check(field.name, getattr(self, field.name))

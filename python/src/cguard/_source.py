@@ -11,6 +11,7 @@ from typing import Any
 import redis
 import redis.asyncio
 
+from cguard._keys import to_bytes
 from cguard._runtime import Endpoint
 
 Address = tuple[str, int]
@@ -19,12 +20,21 @@ _KEPT_PREFIXES = ("ssl_", "socket_keepalive")
 
 
 @dataclass(frozen=True)
+class Service:
+    """A primary that sentinels watch."""
+
+    name: bytes
+    sentinels: Mapping[Address, Endpoint]
+    least_others: int
+    forced_host: str | None
+
+
+@dataclass(frozen=True)
 class Source:
     connection_class: Callable[..., Any]
     options: Mapping[str, Any]
     seeds: list[Address] = field(default_factory=list)
-    find_primary: Callable[[], Any] | None = None
-    """Asks the sentinels."""
+    service: Service | None = None
     remap: Callable[[Address], Address] | None = None
 
     def endpoint(self, address: Address) -> Endpoint:
@@ -32,6 +42,16 @@ class Source:
         if "path" not in options:
             options["host"], options["port"] = address
         return Endpoint(self.connection_class, {**options, "protocol": 2, "driver_info": None})
+
+
+def client_at(url: str, flavour: Any) -> Any:
+    try:
+        return flavour.Redis.from_url(url)
+    except ValueError:  # Its text can quote the password.
+        raise ValueError(
+            "the URL must be like redis://user:password@host:6380/0, or start with rediss:// or unix://; "
+            "in a password, write / as %2F, # as %23 and ? as %3F"
+        ) from None
 
 
 def source_of(client: Any, flavour: Any) -> Source:
@@ -54,10 +74,16 @@ def source_of(client: Any, flavour: Any) -> Source:
         return Source(
             flavour.SSLConnection if tls else flavour.Connection,
             options,
-            find_primary=lambda: pool.sentinel_manager.discover_master(pool.service_name),
+            service=_service(pool.service_name, pool.sentinel_manager, flavour),
         )
     address = (options.get("path") or options.get("host", "localhost"), options.get("port", 6379))
     return Source(pool.connection_class, options, [address])
+
+
+def _service(name: str, manager: Any, flavour: Any) -> Service:
+    sources = [source_of(sentinel, flavour) for sentinel in manager.sentinels]
+    sentinels = {source.seeds[0]: source.endpoint(source.seeds[0]) for source in sources}
+    return Service(to_bytes(name), sentinels, manager.min_other_sentinels, manager._force_master_ip)
 
 
 def _cluster(client: Any) -> Source:

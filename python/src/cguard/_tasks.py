@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import redis
@@ -73,8 +74,15 @@ class TaskWire:
 
     async def connect(self) -> None:
         await self._bounded(self._connection.connect())
+        # Any bytes end a silence, or a long reply on a slow link would pass for an outage.
+        reader = self._connection._reader
+        reader.feed_data = partial(self._hear, reader.feed_data)
         if self._connection.protocol == 3:
             self._connection._parser.set_invalidation_push_handler(_unchanged)
+
+    def _hear(self, feed: Callable[[bytes], None], data: bytes) -> None:
+        self._silent_ticks = 0
+        feed(data)
 
     async def is_usable(self) -> bool:
         return not await self._connection.can_read()
@@ -91,7 +99,6 @@ class TaskWire:
         while self._owed:
             self._replies.append(await self._receive())
             self._owed -= 1
-            self._silent_ticks = 0
         replies, self._replies = self._replies, []
         return replies
 

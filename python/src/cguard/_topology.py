@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from cguard._breaker import WRONG_CREDENTIALS, Health
 from cguard._node import Node
-from cguard._runtime import Command, Runtime
+from cguard._runtime import Runtime
+from cguard._sentinels import Sentinels
 from cguard._settings import Settings, log
 from cguard._source import Address, Source
 from cguard.errors import Unavailable
@@ -26,6 +26,7 @@ class Topology:
     ) -> None:
         self.is_cluster = False
         self._source, self._runtime, self._settings, self._on_change = source, runtime, settings, on_change
+        self._sentinels = Sentinels(source.service, runtime, settings) if source.service else None
         self._nodes: dict[Address, Node] = {}
         self._primary: Node | None = None
         self._slots: list[Node | None] = []
@@ -87,7 +88,7 @@ class Topology:
         return self._nodes.setdefault(address, node)
 
     def refresh_soon(self) -> None:
-        fixed = self._known and not self.is_cluster and not self._source.find_primary
+        fixed = self._known and not self.is_cluster and not self._sentinels
         if not (self._refreshing or self._closed or fixed):
             self._refreshing = True
             self._runtime.spawn(self._refresh, "topology")
@@ -104,7 +105,7 @@ class Topology:
             self._first_try.set()
             if self._known:
                 watched = CLUSTER_REFRESH_PERIOD if self.is_cluster else REFRESH_PERIOD
-                changes = self.is_cluster or self._source.find_primary
+                changes = self.is_cluster or self._sentinels
                 self._refresh_at = time.monotonic() + watched if changes else float("inf")
         await self._runtime.sleep(REFRESH_PAUSE)
         self._refreshing = False
@@ -112,9 +113,8 @@ class Topology:
             self.refresh_soon()  # Or the first call after Redis has come up would still find it down.
 
     async def _discover(self) -> None:
-        if self._source.find_primary:
-            host, port = await self._runtime.call(self._source.find_primary)
-            return await self._adopt(self._node((host, int(port))), [])
+        if self._sentinels:
+            return await self._adopt(self._node(await self._sentinels.find_primary()), [])
         candidates = [*self._nodes.values(), *map(self._node, self._source.seeds)]
         *others, last = sorted(
             dict.fromkeys(candidates), key=lambda node: node.breaker.health is not Health.UP
@@ -128,11 +128,11 @@ class Topology:
 
     async def _discover_from(self, node: Node) -> None:
         if not self.is_cluster:
-            hello = await _ask(node, (b"HELLO", 2))
+            hello = await node.ask((b"HELLO", 2))
             if dict(zip(hello[::2], hello[1::2], strict=True))[b"mode"] != b"cluster":
                 return await self._adopt(node, [])
         slots: list[Node | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
-        for first, last, (host, port, *_), *_ in await _ask(node, (b"CLUSTER", b"SLOTS")):
+        for first, last, (host, port, *_), *_ in await node.ask((b"CLUSTER", b"SLOTS")):
             slots[first : last + 1] = [self._cluster_node(node, (host or b"").decode(), port)] * (
                 last + 1 - first
             )
@@ -153,10 +153,5 @@ class Topology:
         self._closed = True
         for node in list(self._nodes.values()):
             await node.close()
-
-
-async def _ask(node: Node, command: Command) -> Any:
-    (reply,) = await node.run([command], urgent=True)
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
+        if self._sentinels:
+            await self._sentinels.close()

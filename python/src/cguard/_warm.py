@@ -38,7 +38,7 @@ async def warm(reader: Reader, reads: Iterable[Read], concurrency: int) -> Warme
 
     for read in reads:
         await slots.acquire()
-        reader.runtime.spawn(partial(warm_one, read), "warm")
+        reader.runtime.spawn(partial(warm_one, read._replace(policy=read.policy.in_foreground)), "warm")
     for _ in range(concurrency):
         await slots.acquire()
     return result

@@ -15,7 +15,7 @@ from cguard._keys import Key, item_bytes, to_bytes
 from cguard._lock import BaseLock
 from cguard._policy import Options, Unpack
 from cguard._settings import Settings
-from cguard._source import source_of
+from cguard._source import client_at, source_of
 from cguard._stats import Stats
 from cguard._tasks import Tasks
 from cguard._warm import Warmed
@@ -89,7 +89,7 @@ class Guard(BaseGuard):
 
     @classmethod
     def from_url(cls, url: str, settings: Settings | None = None, **defaults: Unpack[Options]) -> "Guard":
-        return cls(redis.asyncio.Redis.from_url(url), settings, **defaults)
+        return cls(client_at(url, redis.asyncio), settings, **defaults)
 
     def _engine(self) -> Engine:
         loop = asyncio.get_running_loop()

@@ -51,6 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             options.run(guard, options)
     except KeyboardInterrupt:
         return 130
+    except redis.AuthenticationError:
+        print(
+            "cguard: the password is missing or wrong: use redis://user:password@host:port", file=sys.stderr
+        )
+        return 1
     except (CommandError, CguardError, redis.RedisError, OSError, ValueError) as error:
         print(f"cguard: {safe(str(error))}", file=sys.stderr)
         return 1

@@ -1,4 +1,4 @@
-"""Replace a filter's ids, read one a line. If anything goes wrong, the old filter stays as it was."""
+"""Replace a filter's ids, read one a line. If anything goes wrong, the old filter keeps its ids."""
 
 import argparse
 import contextlib
