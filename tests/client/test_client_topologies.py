@@ -135,6 +135,16 @@ def test_a_batch_waits_for_silent_nodes_together(app):
     assert seconds < 3, "two timeouts or more"
 
 
+def test_one_silent_node_has_the_others_checked(cluster, nodes, app, caplog):
+    guard = app.guard(cluster, BRIEF)
+    wait_for_redis(guard)
+    with contextlib.ExitStack() as stack:
+        for server in cluster.primaries:
+            stack.enter_context(frozen(server))
+        assert guard.get("k", Origin()) == "row"
+        wait_until(lambda: all(f"{server.port} is down" in caplog.text for server in cluster.primaries))
+
+
 @pytest.fixture(scope="module")
 def sentinels():
     with Sentinels(replicas=1) as sentinels:

@@ -3,6 +3,7 @@
 No command is ever resent after a broken or silent link: the first may have been granted something.
 """
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any
 import redis
 
 from cguard._breaker import LINK_ERRORS, PROBE_PERIOD, Breaker, Health, idle_write, key_of
-from cguard._runtime import PENDING, Command, Endpoint, Runtime, Wire
+from cguard._runtime import PENDING, Command, Endpoint, Event, Runtime, Wire
 from cguard._settings import Settings
 from cguard.errors import ModuleMissing, Unavailable
 
@@ -51,6 +52,7 @@ class Node:
         self._connecting = runtime.slots(4)
         self._waiting = 0
         self._checked_at = 0.0
+        self._checking: Event | None = None
 
     @property
     def closed(self) -> bool:
@@ -61,6 +63,8 @@ class Node:
         if self.breaker.health is not Health.UP:  # Before queueing behind calls that have yet to time out.
             self.breaker.check(commands[-1])
         if not urgent:
+            if self._checking:
+                await self.checked()
             await self._slots.acquire()
         try:
             wire = await self._borrow(commands[-1])
@@ -87,6 +91,25 @@ class Node:
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+    def check_soon(self) -> None:
+        """Pings the server, for the breaker to see what happens."""
+        if self.breaker.health is Health.UP and not (self.closed or self._checking):
+            self._checking = self._runtime.event()
+            self._runtime.spawn(partial(self._check, self._checking), "check")
+
+    async def _check(self, done: Event) -> None:
+        try:
+            with contextlib.suppress(Unavailable, redis.RedisError):
+                await self.ask((b"PING",))
+        finally:
+            self._checking = None
+            done.set()
+
+    async def checked(self) -> None:
+        """A check that is under way will tell sooner than a new timeout."""
+        if checking := self._checking:
+            await checking.wait(2 * self._settings.timeout)
 
     async def _finish_cancelled(self, wire: Wire, commands: Sequence[Command]) -> None:
         """Gives back what the caller was granted, and lets impatient callers open the breaker too."""

@@ -33,7 +33,7 @@ class Topology:
         self._known = False
         self._first_try = runtime.event()
         self._problem: Exception | None = None
-        self._refresh_at = 0.0
+        self._refresh_at = self._sweep_at = 0.0
         self._refreshing = self._closed = False
 
     async def ready(self) -> None:
@@ -84,8 +84,16 @@ class Topology:
             return node
         name = address[0] if "path" in self._source.options else f"{address[0]}:{address[1]}"
         endpoint = self._source.endpoint(address)
-        node = Node(name, endpoint, self._runtime, self._settings, self.refresh_soon, self._on_change)
+        node = Node(name, endpoint, self._runtime, self._settings, self._on_trouble, self._on_change)
         return self._nodes.setdefault(address, node)
+
+    def _on_trouble(self) -> None:
+        self.refresh_soon()
+        # The others may be out of reach too. Tried together, they cost callers one more timeout in all.
+        if self.is_cluster and time.monotonic() > self._sweep_at:
+            self._sweep_at = time.monotonic() + REFRESH_PERIOD
+            for node in self.primaries():
+                node.check_soon()
 
     def refresh_soon(self) -> None:
         fixed = self._known and not self.is_cluster and not self._sentinels

@@ -66,6 +66,7 @@ class Tracker:
 
     async def _link(self, node: Node, key: bytes) -> None:
         """The new link is up before the old one goes, so a wider one loses nothing."""
+        await node.checked()
         if node.breaker.health is Health.DOWN or time.monotonic() < self._retry_at.get(node, 0):
             return
         with self._lock:  # Of two links made at once, the later would lack the other's prefix.
