@@ -19,7 +19,7 @@ def test_entry_takes_at_most_64_bytes_more_than_a_string(r):
 
 @pytest.mark.parametrize("size", [1, 16, 44, 200, 1000])
 def test_entries_really_take_at_most_64_bytes_more(start, size):
-    r, count = start(), 4000
+    r, count = start(), 40_000  # Enough that a few kilobytes of the script engine do not show.
 
     def cost(write):
         r("FLUSHALL SYNC")
