@@ -4,6 +4,7 @@
 //! misses rather than one for each bit. Lines fill unevenly, which the classic sizing formula
 //! ignores: it would overshoot a 0.1% target by 1.6x. Here the load of a line is Poisson.
 
+use std::cell::Cell;
 use std::f64::consts::LN_2;
 
 pub const LINE_BYTES: usize = 64;
@@ -27,24 +28,7 @@ pub struct Shape {
 impl Shape {
     pub fn new(capacity: u64, error_rate: f64) -> Self {
         // Above this rate so many adds collide that the count of items no longer tells the fill.
-        let error_rate = error_rate.min(0.05);
-        let ideal_hashes = -error_rate.log2();
-        let classic_lines_per_item = ideal_hashes / LN_2 / LINE_BITS;
-        let mut best = (f64::INFINITY, 0, 0);
-        for probes in 1..=MAX_PROBES {
-            let ideal_bits = (ideal_hashes / f64::from(probes)) as u8;
-            for bits in [ideal_bits, ideal_bits + 1].map(|bits| bits.clamp(2, MAX_BITS)) {
-                let per_line = error_rate.powf(1.0 / f64::from(probes));
-                let lines_per_item = f64::from(probes) / LineErrors::new(bits).max_load(per_line);
-                if lines_per_item < best.0 {
-                    best = (lines_per_item, probes, bits);
-                }
-            }
-            if best.0 <= classic_lines_per_item * AFFORDABLE {
-                break;
-            }
-        }
-        let (lines_per_item, probes, bits) = best;
+        let Density { lines_per_item, probes, bits } = Density::remembered(error_rate.min(0.05));
         // A filter of a few lines can be unlucky as a whole, so it gets three deviations of slack.
         let items = capacity as f64 + 3.0 * (capacity as f64).sqrt();
         Self { capacity, lines: (items * lines_per_item).ceil() as u64, probes, bits }
@@ -57,6 +41,45 @@ impl Shape {
     pub fn error_rate(&self, items: u64) -> f64 {
         let load = items as f64 * f64::from(self.probes) / self.lines as f64;
         LineErrors::new(self.bits).at(load).powi(self.probes.into())
+    }
+}
+
+/// The part of a shape that depends only on the error rate.
+#[derive(Clone, Copy)]
+struct Density {
+    lines_per_item: f64,
+    probes: u8,
+    bits: u8,
+}
+
+impl Density {
+    /// The search is most of a small filter's cost, and those who make many use one rate.
+    fn remembered(error_rate: f64) -> Self {
+        thread_local!(static LAST: Cell<Option<(f64, Density)>> = const { Cell::new(None) });
+        let known = LAST.get().filter(|&(rate, _)| rate == error_rate);
+        let (_, density) = known.unwrap_or_else(|| (error_rate, Self::search(error_rate)));
+        LAST.set(Some((error_rate, density)));
+        density
+    }
+
+    fn search(error_rate: f64) -> Self {
+        let ideal_hashes = -error_rate.log2();
+        let classic_lines_per_item = ideal_hashes / LN_2 / LINE_BITS;
+        let mut best = Self { lines_per_item: f64::INFINITY, probes: 0, bits: 0 };
+        for probes in 1..=MAX_PROBES {
+            let ideal_bits = (ideal_hashes / f64::from(probes)) as u8;
+            for bits in [ideal_bits, ideal_bits + 1].map(|bits| bits.clamp(2, MAX_BITS)) {
+                let per_line = error_rate.powf(1.0 / f64::from(probes));
+                let lines_per_item = f64::from(probes) / LineErrors::new(bits).max_load(per_line);
+                if lines_per_item < best.lines_per_item {
+                    best = Self { lines_per_item, probes, bits };
+                }
+            }
+            if best.lines_per_item <= classic_lines_per_item * AFFORDABLE {
+                break;
+            }
+        }
+        best
     }
 }
 
