@@ -171,7 +171,7 @@ fn mget(call: &mut Call) -> Result<()> {
     reply.array(names.len());
     // Keys are served as they were found, up to the first that needs a write.
     let served = keys
-        .iter()
+        .into_iter()
         .flatten()
         .take_while(|key| matches!(serve(key, reply, now, &options), Ok(None)))
         .count();

@@ -64,16 +64,20 @@ fn accepted(status: i32, what: impl std::fmt::Display) -> Result<()> {
 /// Starts loading a cache line that will be read soon.
 #[inline]
 pub fn prefetch<T>(data: &T) {
+    prefetch_at(std::ptr::from_ref(data).cast());
+}
+
+#[inline]
+fn prefetch_at(address: *const std::ffi::c_void) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing, and SSE is part of every x86-64 CPU.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(data).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch reads nothing, and changes no register or flag.
     unsafe {
-        let address = std::ptr::from_ref(data);
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }

@@ -12,6 +12,7 @@ use redis_module::raw;
 
 use super::datatype::count_in_memory;
 use super::keyspace::Value;
+use super::prefetch_at;
 use crate::error::{Error, Result};
 use crate::model::codec::Stored;
 
@@ -85,6 +86,14 @@ impl<T: Stored> Packed<T> {
                 false => block.byte_add(Self::POINTER).cast::<*const u8>().read(),
             };
             Value { head: &*block.cast(), bytes: std::slice::from_raw_parts(start, len) }
+        }
+    }
+
+    /// Starts to load as much as a block can span, without waiting to learn its length.
+    #[inline]
+    pub(super) fn prefetch(block: *const c_void) {
+        for offset in (0..LARGEST_INLINE_BLOCK).step_by(64) {
+            prefetch_at(block.wrapping_byte_add(offset));
         }
     }
 

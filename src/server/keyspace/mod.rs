@@ -5,7 +5,7 @@
 
 mod write;
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 
 use redis_module::raw;
@@ -43,6 +43,12 @@ pub enum Found<'a, T> {
     Text { bytes: &'a [u8], expires_at: Option<Millis> },
     Own(Value<'a, T>),
     Other,
+}
+
+/// A key of a batch. Ours are read last, so that their cache misses overlap the other lookups.
+enum Sighting<'a, T> {
+    Unread(*mut c_void),
+    Read(Found<'a, T>),
 }
 
 /// The selected database.
@@ -92,21 +98,34 @@ impl<'a> Db<'a> {
     pub fn read_all<'k, T: Stored>(
         &'k mut self,
         names: &[Str<'k>],
-    ) -> Result<Option<Vec<Found<'k, T>>>> {
+    ) -> Result<Option<impl Iterator<Item = Found<'k, T>> + use<'k, T>>> {
         let mut all = Some(Vec::with_capacity(names.len()));
         for &name in names {
-            match (self.open(name, self.read_mode).found(), &mut all) {
-                (Found::Other, _) => return Err(Error::wrong_type()),
-                (Found::Nothing, _) | (_, None) => all = None,
-                (found, Some(all)) => {
+            let key = self.open(name, self.read_mode);
+            let sighting = match key.block::<T>() {
+                Some(block) => Sighting::Unread(block),
+                None => match key.found() {
+                    Found::Other => return Err(Error::wrong_type()),
+                    Found::Nothing => {
+                        all = None;
+                        continue;
+                    }
                     // SAFETY: the value outlives its handle for as long as nothing writes, which
                     // borrowing `self` ensures. A first read may re-encode a string, but a second
                     // leaves it in place.
-                    all.push(unsafe { transmute::<Found<'_, T>, Found<'k, T>>(found) })
-                }
+                    text => Sighting::Read(unsafe { transmute::<Found<T>, Found<'k, T>>(text) }),
+                },
+            };
+            if let Some(all) = &mut all {
+                all.push(sighting);
             }
         }
-        Ok(all)
+        let read = |sighting| match sighting {
+            // SAFETY: the block holds a `T`, and lives as long as the strings above.
+            Sighting::Unread(block) => Found::Own(unsafe { Packed::view(block) }),
+            Sighting::Read(found) => found,
+        };
+        Ok(all.map(|all| all.into_iter().map(read)))
     }
 }
 
@@ -119,11 +138,12 @@ pub struct Key<'k> {
 
 impl Key<'_> {
     #[inline]
-    fn block<T: Stored>(&self) -> Option<*mut std::ffi::c_void> {
+    fn block<T: Stored>(&self) -> Option<*mut c_void> {
         // SAFETY: the key is open or null.
         unsafe {
             (api!(RedisModule_ModuleTypeGetType(self.raw)) == handle::<T>())
                 .then(|| api!(RedisModule_ModuleTypeGetValue(self.raw)))
+                .inspect(|&block| Packed::<T>::prefetch(block))
         }
     }
 
