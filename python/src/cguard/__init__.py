@@ -1,9 +1,9 @@
 """A client for the cguard Redis module. `cguard.asyncio.Guard` is the same, awaited."""
 
+from cguard._api.serializer import Json, Serializer
 from cguard._filter import FilterInfo, Keeper
 from cguard._guard import Cached, Filter, Guard, Lock
 from cguard._policy import Options
-from cguard._serializer import Json, Serializer
 from cguard._server import Admission
 from cguard._settings import Settings
 from cguard._stats import Stats

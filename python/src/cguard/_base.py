@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any
 
+from cguard._api.keys import ItemTemplate, Key, Template, item_bytes, to_bytes
 from cguard._batch import Batch
 from cguard._engine import Engine
-from cguard._keys import ItemTemplate, Key, Template, item_bytes, to_bytes
 from cguard._outbox import Pending
 from cguard._policy import Options, Policy, Read, seconds_option
 from cguard._runtime import Runtime

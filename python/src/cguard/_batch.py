@@ -9,9 +9,9 @@ from typing import Any
 from redis.crc import key_slot
 from redis.exceptions import TryAgainError
 
+from cguard._api.keys import Key, to_bytes
 from cguard._asker import CANNOT_LEASE
 from cguard._flights import tick
-from cguard._keys import Key, to_bytes
 from cguard._loader import Leases
 from cguard._policy import BUSY, FAILED, FILTERED, MISS, SHED, STALE, Load, Policy, Read, Reply
 from cguard._reader import Reader, count

@@ -5,13 +5,13 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from cguard._api.serializer import serialize
 from cguard._flights import Flight, Flights
 from cguard._loader import timed_load
 from cguard._local import LocalCache
 from cguard._policy import BUSY, FAILED, SHED, Load, Policy, Reply
 from cguard._router import Router
 from cguard._runtime import Runtime
-from cguard._serializer import serialize
 from cguard._settings import Settings
 from cguard._stats import Stats
 

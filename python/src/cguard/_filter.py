@@ -8,8 +8,8 @@ from typing import Any, TypedDict
 
 import redis
 
+from cguard._api.keys import Key, item_bytes, printable, to_bytes
 from cguard._engine import Engine
-from cguard._keys import Key, item_bytes, printable, to_bytes
 from cguard._router import checked
 from cguard._runtime import Command
 from cguard._settings import check_count, check_seconds, log

@@ -8,10 +8,10 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 import redis
 
 from cguard import _server
+from cguard._api.keys import Key, item_bytes, to_bytes
 from cguard._base import NO_ITEM, BaseGuard, CachedFunction, guards, item_of, read_of
 from cguard._engine import Engine
 from cguard._filter import BaseFilter, FilterInfo, Keeper, RebuildOptions
-from cguard._keys import Key, item_bytes, to_bytes
 from cguard._lock import BaseLock
 from cguard._policy import Options, Unpack
 from cguard._settings import Settings

@@ -10,11 +10,11 @@ from typing import Any
 
 import redis
 
-from cguard._keys import printable
+from cguard._api.keys import printable
+from cguard._api.serializer import serialize
 from cguard._policy import Load, Policy
 from cguard._router import Router
 from cguard._runtime import Command, Runtime
-from cguard._serializer import serialize
 from cguard._settings import Settings, log
 from cguard._stats import Stats
 from cguard._watchdog import Hold, Watchdog

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from cguard._api.serializer import Json, deserialize
 from cguard._policy import HIT, NEGATIVE, Policy, Reply
-from cguard._serializer import Json, deserialize
 
 ENTRY_OVERHEAD = 400
 _IMMUTABLE = {str, bytes, int, float, bool, type(None)}

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from cguard._api.keys import Key, printable, to_bytes
 from cguard._engine import Engine
-from cguard._keys import Key, printable, to_bytes
 from cguard._settings import check_seconds, log
 from cguard._watchdog import Hold
 from cguard.errors import LockLost, LockNotAcquired, Unavailable

@@ -2,7 +2,7 @@
 
 import redis
 
-from cguard._keys import printable
+from cguard._api.keys import printable
 from cguard._router import Router
 from cguard._runtime import Command, Runtime
 from cguard._settings import Settings, log

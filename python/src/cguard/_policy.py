@@ -7,9 +7,9 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from cguard._keys import to_bytes
+from cguard._api.keys import to_bytes
+from cguard._api.serializer import Json, Serializer
 from cguard._runtime import Command
-from cguard._serializer import Json, Serializer
 from cguard._settings import check_count, check_seconds
 from cguard._stats import Stats
 from cguard.errors import Refused

@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from cguard._api.keys import printable
+from cguard._api.serializer import deserialize
 from cguard._asker import CANNOT_LEASE, Asker
 from cguard._direct import DirectLoads
 from cguard._flights import Flight, Flights, tick
-from cguard._keys import printable
 from cguard._loader import Leases, Refresher, refresh
 from cguard._local import LocalCache
 from cguard._outbox import Outbox
 from cguard._policy import BUSY, FAILED, FILTERED, HIT, MISS, NEGATIVE, SHED, STALE, Load, Policy, Read, Reply
 from cguard._router import Router
 from cguard._runtime import Runtime
-from cguard._serializer import deserialize
 from cguard._settings import Settings, log
 from cguard._stats import Stats
 from cguard._tracker import Tracker

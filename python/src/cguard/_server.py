@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from cguard._keys import Key, printable, to_bytes
+from cguard._api.keys import Key, printable, to_bytes
 from cguard._router import Router
 from cguard._settings import check_count, check_seconds
 

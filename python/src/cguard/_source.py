@@ -11,7 +11,7 @@ from typing import Any
 import redis
 import redis.asyncio
 
-from cguard._keys import to_bytes
+from cguard._api.keys import to_bytes
 from cguard._runtime import Endpoint
 
 Address = tuple[str, int]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from cguard._keys import printable
+from cguard._api.keys import printable
 from cguard._policy import SHED, Read
 from cguard._reader import REFUSALS, Reader
 from cguard._settings import check_count

@@ -8,7 +8,7 @@ from typing import Any
 import redis
 
 from cguard import CguardError, Guard
-from cguard._keys import printable
+from cguard._api.keys import printable
 from cguard._node import Node
 from cguard._router import checked
 from cguard._runtime import Command

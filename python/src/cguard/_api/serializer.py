@@ -3,7 +3,7 @@
 import json
 from typing import Any, Protocol
 
-from cguard._keys import printable
+from cguard._api.keys import printable
 from cguard.errors import SerializationError
 
 

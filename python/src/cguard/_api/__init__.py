@@ -1,0 +1,1 @@
+"""What an application calls: the guards, cached functions, options, keys and serializers."""
