@@ -1,5 +1,5 @@
 # make run [PORT=6380]        build the module, and start a server with it on 127.0.0.1
-# make install                the module, under PREFIX (/usr/local) and DESTDIR
+# make install                the module, under PREFIX (/usr) and DESTDIR
 # make dist [DIST=dist]       a tarball, a .deb, the client's wheel and their checksums
 # make test [ARGS='-k lock']  the Rust tests, then the pytest suite
 # make test-servers           the suite on each supported server, fetched from conda-forge
@@ -13,7 +13,8 @@
 # Each target installs what it lacks. REDIS_SERVER=path picks the server.
 
 PORT ?= 6380
-PREFIX ?= /usr/local
+# Not /usr/local: Debian's redis-server.service may run code from /usr/lib alone.
+PREFIX ?= /usr
 DIST ?= dist
 PYTHON ?= python3
 REDIS_SERVER ?= redis-server
