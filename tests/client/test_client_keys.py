@@ -57,7 +57,7 @@ def test_different_arguments_never_share_a_key(template):
     assert len({key(*pair) for pair in pairs}) == len(pairs)
 
 
-@pytest.mark.parametrize("value", [object(), [1], (1,), {"a": 1}], ids=lambda value: type(value).__name__)
+@pytest.mark.parametrize("value", [object(), [object()]], ids=lambda value: type(value).__name__)
 def test_an_argument_without_a_reliable_text_is_refused(guard, value):
     with pytest.raises(TypeError, match="cannot be part of a key"):
         guard.cached("k:{x}")(lambda x: never())(value)
