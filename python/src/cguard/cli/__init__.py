@@ -6,11 +6,13 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
 
 import redis
 
 from cguard import CguardError, Guard, Settings
-from cguard.cli import exporter, purge, rebuild, top
+from cguard.cli import exporter, keep, purge, rebuild, top
 from cguard.cli.text import CommandError, safe
 
 DEFAULT_URL = "redis://127.0.0.1:6380"
@@ -27,27 +29,27 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser = argparse.ArgumentParser("cguard", description="Watch and maintain cguard.", parents=[common])
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in (("top", top), ("exporter", exporter), ("purge", purge)):
-        module.declare(
-            commands.add_parser(name, parents=[common], help=module.__doc__, description=module.__doc__)
-        )
+
+    def add(group: Any, *modules: ModuleType) -> None:
+        for module in modules:
+            name, about = module.__name__.rpartition(".")[2], module.__doc__
+            module.declare(group.add_parser(name, parents=[common], help=about, description=about))
+
+    add(commands, top, exporter, purge)
     filters = commands.add_parser("filter", parents=[common], help="Maintain a filter.")
-    actions = filters.add_subparsers(required=True, metavar="ACTION")
-    rebuild.declare(
-        actions.add_parser("rebuild", parents=[common], help=rebuild.__doc__, description=rebuild.__doc__)
-    )
+    add(filters.add_subparsers(required=True, metavar="ACTION"), rebuild, keep)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    url = getattr(options, "url", None) or os.environ.get("CGUARD_URL") or DEFAULT_URL
+    options.url = getattr(options, "url", None) or os.environ.get("CGUARD_URL") or DEFAULT_URL
     # Each command reports trouble in its own place, where a log line would tear the screen.
     logging.getLogger("cguard").addHandler(logging.NullHandler())
     # Being told to end unwinds as Ctrl-C does, so that a rebuild is abandoned and the terminal restored.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with Guard.from_url(url, Settings(timeout=TIMEOUT)) as guard:
+        with Guard.from_url(options.url, Settings(timeout=TIMEOUT)) as guard:
             options.run(guard, options)
     except KeyboardInterrupt:
         return 130

@@ -1,58 +1,69 @@
-"""Delete every entry, filter and limiter, so that the module can be removed. Other keys stay."""
+"""Delete cguard's keys: in the database that the URL names, or else in all. Other keys stay."""
 
 import argparse
+import os
 from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from redis.connection import parse_url
 
 from cguard import Guard
-from cguard._node import Node
-from cguard._router import checked
-from cguard._runtime import Wire
-from cguard._threads import run as finish
-from cguard.cli.survey import ask, info_fields, primaries
+from cguard.cli.servers import Ask, Node, ask, database, info_fields, primaries
 from cguard.cli.text import CommandError
 
 TYPES = (b"cguard-en", b"cguard-bf", b"cguard-rl")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--match", metavar="PATTERN", help="only keys that match, as in SCAN: 'user:*'")
     parser.add_argument("--yes", action="store_true", help="delete them; without this they are only counted")
     parser.set_defaults(run=run)
 
 
 def run(guard: Guard, options: argparse.Namespace) -> None:
+    named = _named_database(options.url)
+    pattern = b"*" if options.match is None else os.fsencode(options.match)
     for node in primaries(guard):
-        found = _sweep(node, delete=options.yes)
-        print(f"{node.name}: {found:,} keys {'deleted' if options.yes else 'found'}")
-        if options.yes and _sweep(node, delete=False):
-            raise CommandError(
-                f"{node.name} has new keys already: stop every caller of CGUARD.*, and try again"
-            )
-    if options.yes:
+        for number in _databases(node) if named is None else [named]:
+            where = f"{node.name}, database {number}"
+            with database(node, number) as send:
+                found = _sweep(send, pattern, delete=options.yes)
+                print(f"{where}: {found:,} keys {'deleted' if options.yes else 'found'}")
+                if options.yes and _sweep(send, pattern, delete=False):
+                    raise CommandError(f"{where} has new keys already: stop their callers, and try again")
+    if not options.yes:
+        print("Nothing was deleted. Add --yes to delete them.")
+    elif named is None and pattern == b"*":
         print("Now, on every server: SAVE, and BGREWRITEAOF if the AOF is on. Then the module can go.")
     else:
-        print("Nothing was deleted. Add --yes to delete them.")
+        print("Other keys were left. To remove the module, purge with no --match and no database in the URL.")
 
 
-def _sweep(node: Node, delete: bool) -> int:
+def _named_database(url: str) -> int | None:
+    number: int | None = parse_url(url).get("db")  # type: ignore[no-untyped-call]
+    # redis-py ignores a path that is no number, and here that would mean every database.
+    if number is None and not url.startswith("unix:") and (path := urlsplit(url).path.strip("/")):
+        raise CommandError(f"the URL's database must be a number, not {path!r}")
+    return number
+
+
+def _databases(node: Node) -> list[int]:
+    return [int(name.removeprefix("db")) for name in info_fields(ask(node, (b"INFO", b"keyspace"))[0])]
+
+
+def _sweep(send: Ask, pattern: bytes, delete: bool) -> int:
     found = 0
-    for database in info_fields(ask(node, (b"INFO", b"keyspace"))[0]):
-        wire = finish(node.connect(db=int(database.removeprefix("db"))))
-        try:
-            for keys in _scan(wire):
-                found += len(keys)
-                # One command for each key, as they are in many slots.
-                for reply in finish(wire.exchange([(b"UNLINK", key) for key in keys])) if delete else ():
-                    checked(reply)
-        finally:
-            finish(wire.close())
+    for keys in _scan(send, pattern):
+        found += len(keys)
+        if delete:  # One command for each key, as they are in many slots.
+            send(*((b"UNLINK", key) for key in keys))
     return found
 
 
-def _scan(wire: Wire) -> Iterator[list[bytes]]:
+def _scan(send: Ask, pattern: bytes) -> Iterator[list[bytes]]:
     for kind in TYPES:
         cursor = None
         while cursor != b"0":
-            (reply,) = finish(wire.exchange([(b"SCAN", cursor or b"0", b"COUNT", 1000, b"TYPE", kind)]))
-            cursor, keys = checked(reply)
+            ((cursor, keys),) = send((b"SCAN", cursor or 0, b"MATCH", pattern, b"COUNT", 1000, b"TYPE", kind))
             if keys:
                 yield keys

@@ -9,10 +9,7 @@ import redis
 
 from cguard import CguardError, Guard
 from cguard._api.keys import printable
-from cguard._node import Node
-from cguard._router import checked
-from cguard._runtime import Command
-from cguard._threads import run
+from cguard.cli.servers import Node, ask, info_fields, primaries
 
 VERDICTS = ("hit", "stale", "negative", "filtered", "miss", "busy", "failed", "shed")
 SERVED = VERDICTS[:4]
@@ -28,20 +25,6 @@ class Survey:
     memory: dict[str, int] = field(default_factory=dict)
     checks: list[dict[str, Any]] = field(default_factory=list)
     hot_keys: list[tuple[str, int]] = field(default_factory=list)
-
-
-def primaries(guard: Guard) -> list[Node]:
-    topology = guard._engine().router.topology
-    run(topology.ready())
-    return sorted(topology.primaries(), key=lambda node: node.name)
-
-
-def ask(node: Node, *commands: Command) -> list[Any]:
-    return [checked(reply) for reply in run(node.run(commands))]
-
-
-def info_fields(info: bytes) -> dict[str, str]:
-    return dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)
 
 
 def _numbers(info: bytes) -> dict[str, int]:

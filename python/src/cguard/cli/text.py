@@ -2,6 +2,9 @@
 
 import argparse
 import math
+import re
+
+UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class CommandError(Exception):
@@ -17,3 +20,11 @@ def positive(text: str) -> float:
     if not 0 < (number := float(text)) < math.inf:
         raise argparse.ArgumentTypeError(f"must be a positive number, not {text!r}")
     return number
+
+
+def duration(text: str) -> float:
+    """In seconds."""
+    parts = re.fullmatch(r"(\d*\.?\d+) *([smhd]?)", text.strip().lower())
+    if not parts or not 0.001 <= (seconds := float(parts[1]) * UNITS[parts[2]]) <= 365 * UNITS["d"]:
+        raise argparse.ArgumentTypeError(f"must be a time like 90, 15m, 6h or 1d, up to a year, not {text!r}")
+    return seconds
