@@ -145,6 +145,16 @@ def test_tarball_has_the_licences(tarball):
 
 
 @needs_dpkg
+def test_packages_have_the_alert_rules_and_the_keepers_unit(tarball, deb):
+    for source, folder in [
+        (ROOT / "monitoring/alerts.yml", "usr/share/cguard"),
+        (ROOT / "packaging/cguard-keeper@.service", "usr/lib/systemd/system"),
+    ]:
+        assert (tarball / source.name).read_text() == source.read_text()
+        assert (deb / folder / source.name).read_text() == source.read_text()
+
+
+@needs_dpkg
 def test_deb_works(deb):
     config = deb / "usr/share/cguard/redis.conf.example"
     assert 'loadmodule "/usr/lib/cguard/libcguard.so"' in config.read_text()

@@ -1,12 +1,19 @@
-"""The installed module under Debian's redis-server.service, which may run code from few folders."""
+"""Under systemd: the module in Debian's redis-server.service, and the keeper's own unit."""
 
 import os
+import re
 import shlex
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Server, ServerError, server_binary
+from harness import ROOT, Server, ServerError, server_binary, wait_until
+
+UNIT = (ROOT / "packaging/cguard-keeper@.service").read_text()
+CGUARD = Path(sys.executable).with_name("cguard")
 
 # Debian's unit says NoExecPaths=/ and ExecPaths=/usr/bin/redis-server /usr/lib /lib. These are the mounts
 # that systemd makes of that, for a root that holds only what was installed.
@@ -45,3 +52,32 @@ def test_another_prefix_gives_the_error_that_the_manual_explains(tmp_path):
     assert message in (ROOT / "docs/operations.md").read_text()
     with pytest.raises(ServerError, match=message), server:
         pass
+
+
+def test_keepers_unit_runs_with_the_settings_that_it_shows(r, tmp_path):
+    (psql := tmp_path / "psql").write_text(
+        '#!/bin/sh\n[ "$PGPASSWORD $7" = "secret SELECT id FROM users" ] && echo 7'
+    )
+    psql.chmod(0o755)
+    settings = dict(re.findall(r"^# +([A-Z_]+)=(.*)", UNIT, re.MULTILINE))
+    settings |= {"FILTER": "users", "CGUARD_URL": r.server.url, "PATH": f"{tmp_path}:{CGUARD.parent}"}
+    command = []
+    for word in re.search(r"^ExecStart=(.*)", UNIT, re.MULTILINE)[1].split():
+        # To systemd, ${NAME} is one argument, and $NAME is split.
+        value = settings[word.strip("${}")] if word.startswith("$") else word
+        command += [value] if word.startswith("${") else value.split()
+    with subprocess.Popen(command, env=os.environ | settings) as keeper:
+        try:
+            wait_until(lambda: r("CGUARD.BF.CHECK users 7 8") == [1, 0])
+        finally:
+            keeper.terminate()
+    assert keeper.returncode == 0
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="this system has no systemd")
+def test_systemd_accepts_the_keepers_unit(tmp_path):
+    (unit := tmp_path / "cguard-keeper@users.service").write_text(
+        UNIT.replace("Start=cguard", f"Start={CGUARD}")
+    )
+    verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert (verified.returncode, "cguard" in verified.stderr) == (0, False), verified.stderr
