@@ -9,7 +9,7 @@ LEGEND = """\
 CPU is the server process's own clock: every thread, user and system. Figures are medians over interleaved
 rounds, and a ratio is the median of the rounds' ratios, +- half their interquartile range. p99 is the round
 trip of one pipelined batch. busy is the server's CPU over the wall time. Every reply is verified.
-The client-* and stampede-* benchmarks time the Python caller instead."""
+The client-*, stampede-* and scenario-* benchmarks time the Python caller instead."""
 
 MARKDOWN_LEGEND = "Bold misses a must. In brackets is the worst of the other workloads, where there are any."
 

@@ -8,6 +8,7 @@ from bench.catalog import (
     overload,
     reads,
     scaling,
+    scenarios,
     stalls,
     waiters,
     writes,
@@ -41,4 +42,5 @@ CATALOG: list[Benchmark] = [
     waiters.WAKE_UP_SCALING,
     *CALLS,
     *STAMPEDES,
+    *scenarios.BESIDE_PLAIN,
 ]
