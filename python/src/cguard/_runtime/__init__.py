@@ -1,17 +1,21 @@
-"""What the flow needs from threads or asyncio.
+"""What the client needs from threads or asyncio.
 
-The flow is written once, as coroutines. Under asyncio they suspend as usual. With threads these
+The client is written once, as coroutines. Under asyncio they suspend as usual. With threads these
 primitives block instead, so a coroutine runs to its end in one step, with no event loop.
 """
 
+import contextvars
+import socket
+import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-Command = tuple[bytes | str | int | float, ...]
+from cguard._runtime.wire import PENDING, Command, Wire
+
+__all__ = ["PENDING", "Command", "Endpoint", "Event", "Job", "Runtime", "Slots", "Wire"]
+
+T = TypeVar("T")
 Job = Callable[[], Coroutine[Any, Any, None]]
-
-PENDING = object()
-"""`Wire.poll`'s answer when nothing has arrived."""
 
 
 class Endpoint(NamedTuple):
@@ -19,29 +23,6 @@ class Endpoint(NamedTuple):
 
     connection_class: Callable[..., Any]
     options: Mapping[str, Any]
-
-
-class Wire(Protocol):
-    """One connection. A server's error is returned as a reply; only a broken or silent link raises."""
-
-    async def connect(self) -> None: ...
-
-    async def is_usable(self) -> bool:
-        """False if the server has closed it while it was idle."""
-
-    async def exchange(self, commands: Sequence[Command]) -> list[Any]: ...
-
-    async def resume(self) -> list[Any]:
-        """The replies to an exchange that was cancelled. Only if `can_resume`."""
-
-    def can_resume(self) -> bool: ...
-
-    async def send(self, command: Command) -> None: ...
-
-    async def poll(self, seconds: float) -> Any:
-        """The next reply or invalidation, or PENDING."""
-
-    async def close(self) -> None: ...
 
 
 class Event(Protocol):
@@ -61,7 +42,10 @@ class Slots(Protocol):
 
 
 class Runtime(Protocol):
-    def wire(self, endpoint: Endpoint, timeout: float) -> Wire: ...
+    is_async: bool
+
+    async def wire(self, sock: socket.socket, tls: ssl.SSLContext | None, host: str, timeout: float) -> Wire:
+        """Take over a connected socket. `timeout` is how long it may be silent."""
 
     def event(self) -> Event: ...
 
@@ -70,6 +54,12 @@ class Runtime(Protocol):
     def spawn(self, job: Job, name: str) -> None:
         """Run a job in the background, with a copy of the caller's context variables."""
 
+    def current(self) -> object:
+        """This thread or task."""
+
+    async def within(self, context: contextvars.Context, job: Job) -> None:
+        """Run a job to its end, with these context variables."""
+
     async def together(self, jobs: Sequence[Job]) -> None:
         """Run jobs at once, and raise an exception of theirs once all have ended."""
 
@@ -77,6 +67,9 @@ class Runtime(Protocol):
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call the application's code."""
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        """Call a function that blocks, without blocking an event loop."""
 
     def iterate(self, items: Any) -> AsyncIterator[Any]: ...
 

@@ -1,0 +1,86 @@
+"""One connection, as both runtimes offer it. hiredis packs the commands and parses the replies."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import hiredis
+from redis import exceptions
+
+Command = tuple[bytes | str | int | float, ...]
+
+pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
+
+PENDING: Any = object()
+"""Stands for a reply that has not arrived."""
+
+TICKS = 16
+"""Silence is counted in so many steps, so that a blocked event loop or a paused process uses up only one."""
+CHUNK = 1 << 16
+"""Bytes that are written at a time. Each chunk that the link takes shows that it is alive."""
+
+_ERRORS: dict[str, type[Exception]] = {
+    "ERR": exceptions.ResponseError,
+    "ASK": exceptions.AskError,
+    "MOVED": exceptions.MovedError,
+    "TRYAGAIN": exceptions.TryAgainError,
+    "CROSSSLOT": exceptions.ClusterCrossSlotError,
+    "NOAUTH": exceptions.AuthenticationError,
+    "WRONGPASS": exceptions.AuthenticationError,
+    "NOPERM": exceptions.NoPermissionError,
+    "OOM": exceptions.OutOfMemoryError,
+}
+
+
+class Broken(Exception):
+    """The connection ended, or carried something other than replies."""
+
+
+class Silent(Exception):
+    """Nothing moved on the connection for too long."""
+
+
+class Wire(Protocol):
+    """Errors are returned as replies: the server's as redis-py's classes, the link's as Broken or Silent."""
+
+    def is_usable(self) -> bool:
+        """False if it has failed or been closed, by either side. Only while no reply is owed."""
+
+    async def exchange(self, commands: Sequence[Command]) -> list[Any]: ...
+
+    def send(self, command: Command) -> None:
+        """Send a short command, whose reply is then polled for."""
+
+    async def poll(self, seconds: float) -> Any:
+        """The next reply or push message, or PENDING after this much silence."""
+
+    def close(self) -> None: ...
+
+
+def _server_error(text: str) -> Exception:
+    code, _, rest = text.partition(" ")
+    error: Any = _ERRORS[code](rest) if code in _ERRORS else exceptions.ResponseError(text)
+    error.status_code = code
+    return error  # type: ignore[no-any-return]
+
+
+def error_code(error: object) -> str | None:
+    """The first word of a server's error, such as ERR or WRONGTYPE."""
+    return getattr(error, "status_code", None)
+
+
+def new_reader() -> Any:
+    return hiredis.Reader(protocolError=Broken, replyError=_server_error, notEnoughData=PENDING)
+
+
+def unpack(packed: bytes) -> Command:
+    reader = new_reader()
+    reader.feed(packed)
+    return tuple(reader.gets())
+
+
+def time_in_buffers(size: int) -> float:
+    """Seconds that a request may need after its last byte was written.
+
+    Sockets and proxies take in several megabytes at once, and do not tell how fast they pass them on.
+    """
+    return min(size / 1e6, 8)

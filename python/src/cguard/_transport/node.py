@@ -1,0 +1,220 @@
+"""One server: sends it commands, and decides what each failure says about it.
+
+| Failure | Meaning |
+|---|---|
+| Silence, no connection, LOADING, BUSY, MASTERDOWN | The server is down, until the probe finds it up |
+| READONLY, MISCONF, NOREPLICAS, UNBLOCKED | It serves only reads, until the probe finds otherwise |
+| A connection that breaks, or whose login has run out | Only its commands fail. Repeatable ones are resent |
+| A login that is refused | A misconfiguration, which is raised |
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from cguard._runtime import PENDING, Command, Wire
+from cguard._runtime.wire import CHUNK, Broken, Silent, error_code, pack, unpack
+from cguard._transport.breaker import PROBE_PERIOD, Breaker, Health, health_shown_by
+from cguard._transport.contract import Context, checked
+from cguard._transport.dialer import Dialer, is_misconfiguration
+from cguard._transport.lane import Lane
+from cguard._transport.pool import Pool
+from cguard._transport.source import Address, Source
+from cguard.errors import Unavailable
+
+POLL_PERIOD = 0.02
+MAX_WAIT = 60
+
+
+class NoLogin(Exception):
+    """Stands for the reply to a command that was never sent, because of the misconfiguration in `args[0]`."""
+
+
+class Node:
+    def __init__(
+        self,
+        source: Source,
+        address: Address,
+        context: Context,
+        on_trouble: Callable[[], None] = lambda: None,
+        on_recovery: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.address, self.name = address, f"{address[0]}:{address[1]}" if address[1] else address[0]
+        self.dialer = Dialer(source, address, context)
+        self.connect = self.dialer.connect
+        self.pool = Pool(self.dialer, context)
+        self.breaker = Breaker(self.name, self.dialer, self.pool, context, on_trouble, on_recovery)
+        self._runtime, self._limits, self._dialect = context
+        self._lanes: dict[tuple[bool, bool], Lane] = {}
+        self._waits = self._runtime.slots(self._limits.waiting_connections)
+        self._checked_at = 0.0
+        if self._runtime.is_async:
+            self.submit = self._lane(reads_only=False, urgent=False, alone=False).submit
+
+    async def run(self, commands: Sequence[Command], *, urgent: bool = False) -> list[Any]:
+        """A pipeline. A failed command's reply is its exception, but a misconfiguration is raised."""
+        reads_only = all(map(self._dialect.is_read, commands))
+        replies = await self._exchange(commands, reads_only, urgent)
+        if any(isinstance(reply, Exception) for reply in replies):
+            return await self.settle(commands, replies, urgent)
+        return replies
+
+    async def settle(self, commands: Sequence[Command], replies: list[Any], urgent: bool) -> list[Any]:
+        """Resends what was lost and may be repeated, and judges the errors that remain."""
+        if lost := [i for i, reply in enumerate(replies) if self._may_resend(commands[i], reply)]:
+            again = [commands[index] for index in lost]
+            reads_only = all(map(self._dialect.is_read, again))
+            for index, reply in zip(lost, await self._exchange(again, reads_only, urgent), strict=True):
+                replies[index] = reply
+        return [self.judge(*pair) for pair in zip(commands, replies, strict=True)]
+
+    async def ask(self, command: Command) -> Any:
+        """Run a command about the server itself, and raise its error."""
+        for _ in range(2):
+            (reply,) = await self._exchange([command], reads_only=True, urgent=True)
+            if not isinstance(reply, Broken):
+                break
+        return checked(self.judge(None, reply))
+
+    def _may_resend(self, command: Command, reply: object) -> bool:
+        return isinstance(reply, Broken) and self._dialect.is_repeatable(command)
+
+    def judge(self, command: Command | None, reply: Any) -> Any:
+        """The reply as its caller should see it. Opens the breaker if the server is to blame."""
+        if not isinstance(reply, Exception):
+            return reply
+        if isinstance(reply, Unavailable):  # Many callers may have been given this one.
+            return Unavailable(*reply.args)
+        if isinstance(reply, NoLogin):
+            raise reply.args[0].with_traceback(None)
+        if error_code(reply) == "NOAUTH":
+            self.pool.reset()
+        if isinstance(reply, Broken) or error_code(reply) == "NOAUTH":
+            return Unavailable(f"lost a connection to {self.name}: {reply}")
+        health = Health.DOWN if isinstance(reply, Silent) else health_shown_by(reply)
+        if health is not Health.UP:
+            if command and not self._dialect.is_read(command):
+                self.breaker.probe_key = self._dialect.key_of(command)
+            self.breaker.trip(health, reply)
+            return Unavailable(f"{self.name} is {health.value}: {reply}")
+        if (explained := self._dialect.explain(reply, self.name)) is not reply:
+            raise explained
+        return reply
+
+    async def _exchange(self, commands: Sequence[Command], reads_only: bool, urgent: bool) -> list[Any]:
+        if not self.breaker.admits(reads_only):
+            return [self.breaker.refusal()] * len(commands)
+        if not self._runtime.is_async:
+            wire = await self._borrow(reads_only, urgent)
+            if isinstance(wire, Exception):
+                return [wire] * len(commands)
+            try:
+                return await wire.exchange(commands)
+            finally:
+                self.pool.give_back(wire)
+        packed = list(map(pack, commands))
+        lane = self._lane(reads_only, urgent, alone=sum(map(len, packed)) > CHUNK)
+        futures = list(map(lane.submit, commands, packed))
+        try:
+            return [await future for future in futures]
+        except asyncio.CancelledError:
+            for command, future in zip(commands, futures, strict=True):
+                self.abandon(command, future)
+            raise
+
+    def _lane(self, reads_only: bool, urgent: bool, alone: bool) -> Lane:
+        """A write pause stops a connection at its first write, so reads have a lane of their own."""
+        kind = (reads_only, urgent)
+        if alone or kind not in self._lanes:
+            lane = Lane(self.pool, partial(self._borrow, *kind), self._on_unwanted, self._runtime)
+            return lane if alone else self._lanes.setdefault(kind, lane)
+        return self._lanes[kind]
+
+    async def _borrow(self, reads_only: bool, urgent: bool) -> Wire | Exception:
+        def check() -> None:
+            if not self.breaker.admits(reads_only):
+                raise self.breaker.refusal()
+
+        try:
+            return self.pool.take() or await self.pool.borrow(check, urgent)
+        except Exception as error:
+            if is_misconfiguration(error):
+                return NoLogin(error)
+            if isinstance(error, Unavailable):
+                return error
+            self.breaker.trip(Health.DOWN, error)
+            return self.breaker.refusal()
+
+    def abandon(self, command: Command | bytes, future: "asyncio.Future[Any]") -> None:
+        """For a caller who was cancelled, whether or not its reply is in."""
+        if not future.cancel() and not future.cancelled():
+            self._on_unwanted(command, future.result())
+
+    def _on_unwanted(self, command: Command | bytes, reply: Any) -> None:
+        """Gives back what was granted, and lets callers who gave up early open the breaker too."""
+
+        async def undo() -> None:
+            with contextlib.suppress(Exception):
+                await self.run(commands, urgent=True)
+
+        command = unpack(command) if isinstance(command, bytes) else command
+        if isinstance(reply, Exception):
+            with contextlib.suppress(Exception):
+                self.judge(command, reply)
+        elif commands := list(self._dialect.undo(command, reply)):
+            self._runtime.spawn(undo, "undo")
+
+    async def wait(self, commands: Sequence[Command], seconds: float) -> Any:
+        """Let the last command wait in the server, on a connection of its own. Without one, poll once."""
+        if seconds >= 0.001 and self.breaker.health is Health.UP and await self._waits.acquire(0):
+            try:
+                if wire := await self.pool.detach(min(seconds, self._limits.timeout / 8)):
+                    return self.judge(commands[-1], await self._wait_on(wire, commands, seconds))
+            finally:
+                self._waits.release()
+        if self.breaker.health is Health.UP:
+            await self._runtime.sleep(min(seconds, POLL_PERIOD))
+        return (await self.run(commands))[-1]
+
+    async def _wait_on(self, wire: Wire, commands: Sequence[Command], seconds: float) -> Any:
+        """A wait is silent, as a frozen or paused server is, so that is checked on another connection."""
+        *preamble, command = commands
+        generation, reply = self.pool.generation, PENDING
+        seconds, period = round(min(seconds, MAX_WAIT), 3), min(PROBE_PERIOD, self._limits.timeout / 8)
+        try:
+            if preamble and isinstance(failure := (await wire.exchange(preamble))[-1], Exception):
+                return failure
+            wire.send(self._dialect.with_wait(command, seconds))
+            deadline = time.monotonic() + seconds + self._limits.timeout
+            while (reply := await wire.poll(period)) is PENDING:
+                if self.breaker.health is not Health.UP:
+                    return self.breaker.refusal()
+                if time.monotonic() > deadline:
+                    return Silent("no reply to a wait that is over")
+                self.check_soon(self._dialect.idle_write(self._dialect.key_of(command)), period)
+            return reply
+        finally:
+            reusable = reply is not PENDING and generation == self.pool.generation
+            self.pool.adopt(wire) if reusable else wire.close()
+
+    def check_soon(self, command: Command, period: float) -> None:
+        """Send a command in the background, for the breaker to see what happens. At most one in `period`."""
+
+        async def check() -> None:
+            try:
+                with contextlib.suppress(Exception):
+                    await self.run([command], urgent=True)
+            finally:
+                self._checked_at = time.monotonic()
+
+        if self.breaker.health is Health.UP and time.monotonic() > self._checked_at + period:
+            self._checked_at = float("inf")
+            self._runtime.spawn(check, "check")
+
+    def close(self) -> None:
+        self.breaker.closed = True
+        self.breaker.probe_now()
+        self.pool.close()
