@@ -30,7 +30,7 @@ VENV := .venv/installed
 MODULE := target/release/libcguard.so
 NODE_MODULES := examples/node/node_modules/.installed
 
-NEEDS := $(addprefix need-,compiler server python packager node valgrind fuzzer)
+NEEDS := $(addprefix need-,compiler server python packager node postgres valgrind fuzzer)
 
 .PHONY: build run install dist test test-servers test-valgrind fuzz soak lint format bench demo venv clean $(NEEDS)
 
@@ -53,7 +53,7 @@ install: $(if $(SUDO_USER),,$(if $(shell command -v cargo),build))
 dist: need-compiler need-python need-packager
 	packaging/dist "$(DIST)"
 
-test: build need-server need-packager $(VENV) $(NODE_MODULES)
+test: build need-server need-packager need-postgres $(VENV) $(NODE_MODULES)
 	cargo test
 	$(BIN)/pytest --numprocesses 4 $(ARGS)
 
