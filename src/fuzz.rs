@@ -2,12 +2,15 @@
 
 use crate::commands;
 use crate::error::Result;
-use crate::model::codec::{Reader, Stored};
+use crate::model::codec::{FORMAT_VERSION, Reader};
 use crate::model::effect::Effect;
-use crate::model::entry::{Content, Entry, Fill, TakeStale};
-use crate::model::filter::{Filter, Hash, Lineage, Supply};
+use crate::model::entry::{Content, Entry, Fill};
+use crate::model::filter::{Filter, Hash, Supply};
+use crate::model::stored::Stored;
 use crate::model::time::{LONGEST, Millis, NEVER};
 use crate::model::token::Token;
+use crate::model::trust::Lineage;
+use crate::model::verdict::TakeStale;
 use crate::model::window::{Rate, Spend, Window};
 
 const NOW: Millis = 1_800_000_000_000;
@@ -36,7 +39,7 @@ pub fn stored(input: &[u8]) {
 
 fn with_decoded<T: Stored>(input: &[u8], exercise: fn(&mut T)) {
     if let Ok(mut value) = T::from_bytes(input) {
-        assert_eq!(value.to_bytes(), input);
+        assert!(input[0] < FORMAT_VERSION || value.to_bytes() == input);
         exercise(&mut value);
         assert!(T::from_bytes(&value.to_bytes()).is_ok(), "what was loaded must load again");
     }

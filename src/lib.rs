@@ -2,6 +2,7 @@
 //!
 //! Imports run one way: `commands` -> `server` -> `model`. Only `server` may be unsafe.
 
+#[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 mod commands;
 mod config;
 mod error;
@@ -26,7 +27,7 @@ fn start(server: &Startup) -> Result<()> {
     server.register_type::<Entry>()?;
     server.register_type::<Filter>()?;
     server.register_type::<Window>()?;
-    server.register_commands::<commands::Table>()?;
+    server.register_commands(commands::TABLE)?;
     server.register_info(commands::info)?;
     server.subscribe(commands::tick)
 }

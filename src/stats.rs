@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::model::entry::Verdict;
 use crate::model::time::Millis;
+use crate::model::verdict::Verdict;
 
 pub struct Counter(AtomicU64);
 

@@ -3,12 +3,13 @@
 use super::args::Args;
 use super::write;
 use crate::error::{Error, Result};
-use crate::model::codec::{Reader, Stored};
+use crate::model::codec::Reader;
 use crate::model::effect::{Effect, Kind};
 use crate::model::entry::Entry;
 use crate::model::filter::{Batch, Filter, Hash};
+use crate::model::stored::Stored;
 use crate::model::window::{Spend, Window};
-use crate::server::{self, Access, Arg, Call, Command, Keys, Packed, Role, Str, WriteKey};
+use crate::server::{self, Access, Arg, Call, Command, Keys, Packed, Role, Str, Syntax, WriteKey};
 
 pub const APPLY: Command = Command {
     name: server::APPLY,
@@ -16,7 +17,7 @@ pub const APPLY: Command = Command {
     complexity: "O(N) in the size of the effect",
     role: Role::Write,
     keys: Keys::First(Access::Write),
-    args: &[Arg::KEY, Arg::text("effect"), Arg::text("bytes").optional()],
+    syntax: Syntax::plain(&[Arg::KEY, Arg::text("effect"), Arg::text("bytes").optional()]),
     run: apply,
 };
 
@@ -26,7 +27,7 @@ pub const PROBE: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::Every(Access::Write),
-    args: &[Arg::KEY.multiple()],
+    syntax: Syntax::plain(&[Arg::KEY.multiple()]),
     run: |call| {
         refuse_clients(server::is_probing())?;
         call.reply.ok();
@@ -47,7 +48,7 @@ fn apply(call: &mut Call) -> Result<()> {
     let bytes = args.optional(|args| args.next("bytes"))?.map_or(&[][..], Str::bytes);
     args.end()?;
     let effect = Effect::open(payload.bytes()).inspect_err(|error| call.server.refuse_aof(error));
-    let mut key = call.db.write(name);
+    let mut key = call.server.write(name);
     let replayed = effect.and_then(|(kind, expires_at, body)| {
         replay(&mut key, kind, body, bytes).map(|()| (kind.event(), expires_at))
     });

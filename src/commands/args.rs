@@ -4,10 +4,42 @@ use crate::error::{Error, Quoted, Result};
 use crate::model::number;
 use crate::model::time::Millis;
 use crate::model::token::Token;
-use crate::server::{Arg, ArgKind, Call, Str};
+use crate::server::{Arg, Call, Str, Syntax};
 
 pub const TOKEN: Arg = Arg::integer("token");
 pub const WAIT: Arg = Arg::seconds().after("WAIT").optional();
+
+/// The options that one parser knows. `options!` makes such an enum.
+pub trait Options: Copy {
+    /// The option that is spelled so, and its number.
+    fn find(word: &[u8]) -> Option<(Self, usize)>;
+}
+
+/// Declares an enum whose variants are named as their options are, letter case aside. A command
+/// that declares an option with no variant does not compile, and nor does a `match` that omits one.
+macro_rules! options {
+    ($name:ident: $($option:ident),+) => {
+        #[derive(Clone, Copy)]
+        enum $name { $($option),+ }
+
+        impl $name {
+            const fn syntax(args: &'static [$crate::server::Arg]) -> $crate::server::Syntax {
+                $crate::server::Syntax::new(args, &[$(stringify!($option)),+])
+            }
+        }
+
+        impl $crate::commands::args::Options for $name {
+            #[inline]
+            fn find(word: &[u8]) -> Option<(Self, usize)> {
+                $(if word.eq_ignore_ascii_case(stringify!($option).as_bytes()) {
+                    return Some((Self::$option, Self::$option as usize));
+                })+
+                None
+            }
+        }
+    };
+}
+pub(super) use options;
 
 /// An argument's bytes. Parsers that are generic over this run without a server too.
 pub trait Word<'a>: Copy {
@@ -28,39 +60,30 @@ impl<'a> Word<'a> for &'a [u8] {
 }
 
 pub struct Args<'a, W = Str<'a>> {
-    declared: &'static [Arg],
+    syntax: &'static Syntax,
     words: &'a [W],
     position: usize,
     /// A bit for each declared option that has been given.
     given: u32,
 }
 
-/// The alternatives of a declared argument: just itself, unless it is a choice between options.
-#[inline]
-fn choices(arg: &'static Arg) -> &'static [Arg] {
-    match arg.kind {
-        ArgKind::OneOf(choices) if arg.token.is_empty() => choices,
-        _ => std::slice::from_ref(arg),
-    }
-}
-
 fn tokens(args: impl IntoIterator<Item = &'static Arg>) -> Vec<&'static str> {
-    let all = args.into_iter().flat_map(choices).map(|choice| choice.token);
+    let all = args.into_iter().flat_map(Arg::choices).map(|choice| choice.token);
     all.filter(|token| !token.is_empty()).collect()
 }
 
 impl<'a> Args<'a> {
     #[inline]
-    pub fn of(call: &Call<'a>) -> Self {
-        Self::new(call.command.args, call.args)
+    pub fn of(call: &Call<'a, '_>) -> Self {
+        Self::new(&call.command.syntax, call.args)
     }
 }
 
 impl<'a, W: Word<'a>> Args<'a, W> {
     /// `words` begins with the command's name.
     #[inline]
-    pub fn new(declared: &'static [Arg], words: &'a [W]) -> Self {
-        Self { declared, words, position: 1, given: 0 }
+    pub fn new(syntax: &'static Syntax, words: &'a [W]) -> Self {
+        Self { syntax, words, position: 1, given: 0 }
     }
 
     /// Where the next argument is in the command.
@@ -116,32 +139,36 @@ impl<'a, W: Word<'a>> Args<'a, W> {
         (!self.rest().is_empty()).then(|| read(self)).transpose()
     }
 
-    /// The next option's name, as declared, or `None` at the end.
+    /// Reads a count, and takes that many arguments. `name` is the count's, such as `numkeys`.
+    pub fn counted(&mut self, name: &str, most: u64) -> Result<&'a [W]> {
+        // The server cannot parse such a count, and then checks no key against the ACL.
+        if self.rest().first().is_some_and(|count| matches!(count.bytes(), [b'0', _, ..])) {
+            return Err(Error::new(format_args!("{name} must have no leading zero")));
+        }
+        let count = self.integer(name, 1..=most)? as usize;
+        let what = name.trim_start_matches("num");
+        self.take(count)
+            .ok_or_else(|| Error::new(format_args!("{name} is more than the {what} given")))
+    }
+
+    /// The next option, or `None` at the end.
     #[inline]
-    pub fn option(&mut self) -> Result<Option<&'static str>> {
+    pub fn option<O: Options>(&mut self) -> Result<Option<O>> {
         let Some(word) = self.rest().first().map(|word| word.bytes()) else { return Ok(None) };
+        let found =
+            O::find(word).and_then(|(it, number)| Some((it, self.syntax.position(number)?)));
+        let (option, declared) = found.ok_or_else(|| unknown(word, self.syntax.args))?;
+        if self.given & 1 << declared != 0 {
+            return Err(repeated(&self.syntax.args[declared]));
+        }
+        self.given |= 1 << declared;
         self.position += 1;
-        self.find_option(word).map(Some)
+        Ok(Some(option))
     }
 
     /// For a command without options, after its last argument.
-    pub fn end(&mut self) -> Result<()> {
-        self.option().map(|_| ())
-    }
-
-    fn find_option(&mut self, word: &[u8]) -> Result<&'static str> {
-        for (index, arg) in self.declared.iter().enumerate() {
-            for Arg { token, .. } in choices(arg) {
-                if !word.is_empty() && word.eq_ignore_ascii_case(token.as_bytes()) {
-                    if self.given & 1 << index != 0 {
-                        return Err(repeated(arg));
-                    }
-                    self.given |= 1 << index;
-                    return Ok(token);
-                }
-            }
-        }
-        Err(unknown(word, self.declared))
+    pub fn end(&self) -> Result<()> {
+        self.rest().first().map_or(Ok(()), |word| Err(unknown(word.bytes(), self.syntax.args)))
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::args::{Args, Word};
+use super::args::{Args, Word, options};
 use crate::config;
 use crate::error::{Error, Result};
-use crate::model::codec::Stored;
 use crate::model::effect::{Effect, Kind};
 use crate::model::filter::{BATCH, Batch, Filter, Hash, MAX_EXPANSION, Plan, Progress, Supply};
 use crate::model::number;
+use crate::model::room::Room;
+use crate::model::stored::Stored;
 use crate::server::{
-    Access, Arg, ArgKind, Call, Command, Keys, Packed, Reply, Role, Server, Str, prefetch,
+    Access, Arg, ArgKind, Call, Command, Keys, Packed, Reply, Role, Server, Str, Syntax, prefetch,
 };
 
 pub const ITEM: Arg = Arg::text("item");
@@ -18,19 +19,21 @@ pub const ERROR_RATE: Arg = Arg::new("error_rate", ArgKind::Decimal);
 pub const CAPACITY: Arg = Arg::integer("capacity");
 pub const PER_ITEM: &str = "O(N) in the number of items";
 
+options!(Opt: Expansion, NonScaling);
+
 pub const RESERVE: Command = Command {
     name: c"cguard.bf.reserve",
     summary: "Creates an empty filter.",
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::Write),
-    args: &[
+    syntax: Opt::syntax(&[
         Arg::KEY,
         ERROR_RATE,
         CAPACITY,
         Arg::integer("n").after("EXPANSION").optional(),
         Arg::flag("nonscaling", "NONSCALING").optional(),
-    ],
+    ]),
     run: reserve,
 };
 
@@ -41,7 +44,7 @@ pub const ADD: Command = Command {
     complexity: "O(1)",
     role: Role::Write,
     keys: Keys::First(Access::Write),
-    args: &[Arg::KEY, ITEM],
+    syntax: Syntax::plain(&[Arg::KEY, ITEM]),
     run: |call| add(call, |_, _| {}),
 };
 
@@ -49,7 +52,7 @@ pub const MADD: Command = Command {
     name: c"cguard.bf.madd",
     summary: "Adds items to a filter.",
     complexity: PER_ITEM,
-    args: &[Arg::KEY, ITEM.multiple()],
+    syntax: Syntax::plain(&[Arg::KEY, ITEM.multiple()]),
     run: |call| add(call, |reply, len| reply.array(len)),
     ..ADD
 };
@@ -60,7 +63,7 @@ pub const EXISTS: Command = Command {
     complexity: "O(1)",
     role: Role::Read,
     keys: Keys::First(Access::Read),
-    args: &[Arg::KEY, ITEM],
+    syntax: Syntax::plain(&[Arg::KEY, ITEM]),
     run: |call| exists(call, |_, _| {}),
 };
 
@@ -68,24 +71,25 @@ pub const MEXISTS: Command = Command {
     name: c"cguard.bf.mexists",
     summary: "Tells whether a filter may hold each item.",
     complexity: PER_ITEM,
-    args: &[Arg::KEY, ITEM.multiple()],
+    syntax: Syntax::plain(&[Arg::KEY, ITEM.multiple()]),
     run: |call| exists(call, |reply, len| reply.array(len)),
     ..EXISTS
 };
 
 /// The server's memory, and what of it the new layer's command is about to free.
-pub struct Memory<'a> {
-    pub server: Server<'a>,
+pub struct Memory {
+    pub room: Room,
     pub freeing: u64,
 }
 
-impl<'a> Memory<'a> {
-    pub fn of(server: Server<'a>) -> Self {
-        Self { server, freeing: 0 }
+impl Memory {
+    /// Measures it, which cannot be done while a key is open.
+    pub fn of(server: &mut Server) -> Self {
+        Self { room: server.room(), freeing: 0 }
     }
 }
 
-impl Supply for Memory<'_> {
+impl Supply for Memory {
     fn permit(&mut self, held: u64, more: u64) -> Result<()> {
         let (needed, cap) = (held.saturating_add(more), config::FILTER_MAX_BYTES.get());
         if needed > cap {
@@ -93,7 +97,7 @@ impl Supply for Memory<'_> {
                 "the filter would take {needed} bytes, over the cap cguard.filter-max-bytes ({cap})"
             )));
         }
-        self.server.check_room_for(more.saturating_sub(self.freeing))
+        self.room.take(more.saturating_sub(self.freeing))
     }
 
     /// Seeded by the system, so that nobody can work out which made-up ids will pass.
@@ -126,8 +130,10 @@ fn reserve(call: &mut Call) -> Result<()> {
     let (mut expansion, mut scaling) = (None, true);
     while let Some(option) = args.option()? {
         match option {
-            "EXPANSION" => expansion = Some(args.integer(option, 0..=MAX_EXPANSION.into())? as u32),
-            _ => scaling = false,
+            Opt::Expansion => {
+                expansion = Some(args.integer("EXPANSION", 0..=MAX_EXPANSION.into())? as u32)
+            }
+            Opt::NonScaling => scaling = false,
         }
     }
     let expansion = match (expansion, scaling) {
@@ -135,15 +141,13 @@ fn reserve(call: &mut Call) -> Result<()> {
         (_, false) => 0,
         (given, true) => given.unwrap_or(default_plan().expansion),
     };
-    let mut key = call.db.write(name);
+    let mut memory = Memory::of(call.server);
+    let mut key = call.server.write(name);
     if key.get::<Filter>()?.is_some() {
         return Err(Error::new("item exists"));
     }
-    let filter = Filter::new(
-        Plan { error_rate, capacity, expansion },
-        Progress::Loading,
-        &mut Memory::of(call.server),
-    )?;
+    let filter =
+        Filter::new(Plan { error_rate, capacity, expansion }, Progress::Loading, &mut memory)?;
     let effect = outline(Kind::Reserve, &filter);
     key.put(Packed::new(filter, &[])?);
     key.commit(&[effect], None);
@@ -171,7 +175,7 @@ pub fn reply_contains(reply: Reply, filter: &Filter, items: &[Str]) {
 /// `begin` starts a reply of so many answers.
 #[inline]
 fn exists(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
-    let (key, items) = (call.db.read(call.args[1]), &call.args[2..]);
+    let (key, items) = (call.server.read(call.args[1]), &call.args[2..]);
     let filter = key.get::<Filter>()?;
     begin(call.reply, items.len());
     match filter {
@@ -183,11 +187,17 @@ fn exists(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
 
 #[inline]
 fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
-    let (mut key, items) = (call.db.write(call.args[1]), &call.args[2..]);
+    let (name, items) = (call.args[1], &call.args[2..]);
+    let (mut key, mut memory) =
+        (call.server.write(name), Memory { room: Room::UNLIMITED, freeing: 0 });
+    if key.get::<Filter>()?.is_none_or(|filter| filter.may_grow(items.iter().map(|it| it.bytes())))
+    {
+        drop(key);
+        memory = Memory::of(call.server);
+        key = call.server.write(name);
+    }
     let created = !key.exists();
-    let filter = key.get_or_put(|| {
-        Filter::new(default_plan(), Progress::Partial, &mut Memory::of(call.server))
-    })?;
+    let filter = key.get_or_put(|| Filter::new(default_plan(), Progress::Partial, &mut memory))?;
     let mut effects = Vec::from_iter(created.then(|| outline(Kind::Reserve, filter)));
     let mut answers = Vec::with_capacity(items.len());
     let (mut batch, mut refusal) = (Batch::new(), None);
@@ -198,7 +208,7 @@ fn add(call: &mut Call, begin: impl FnOnce(Reply, usize)) -> Result<()> {
         filter.warm_for_adds(&batch, prefetch);
         for &hash in &batch {
             if filter.lacks_room_for(hash) {
-                let room = filter.make_room(hash, &mut Memory::of(call.server));
+                let room = filter.make_room(hash, &mut memory);
                 if room.grew || room.overflowed {
                     let kind = if room.overflowed { Kind::Overflow } else { Kind::Grow };
                     effects.extend(effect_of(&mut unsent));

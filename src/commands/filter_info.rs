@@ -3,14 +3,14 @@
 use super::args::Args;
 use super::filter::EXISTS;
 use crate::error::{Error, Quoted, Result};
-use crate::model::codec::Stored;
 use crate::model::filter::{Filter, State};
-use crate::server::{Arg, Call, Command};
+use crate::model::stored::Stored;
+use crate::server::{Arg, Call, Command, Syntax};
 
 pub const CARD: Command = Command {
     name: c"cguard.bf.card",
     summary: "Counts the items in a filter.",
-    args: &[Arg::KEY],
+    syntax: Syntax::plain(&[Arg::KEY]),
     run: card,
     ..EXISTS
 };
@@ -18,13 +18,13 @@ pub const CARD: Command = Command {
 pub const INFO: Command = Command {
     name: c"cguard.bf.info",
     summary: "Describes a filter, and tells whether it gates.",
-    args: &[Arg::KEY, Arg::text("field").optional()],
+    syntax: Syntax::plain(&[Arg::KEY, Arg::text("field").optional()]),
     run: info,
     ..EXISTS
 };
 
 fn card(call: &mut Call) -> Result<()> {
-    let key = call.db.read(call.args[1]);
+    let key = call.server.read(call.args[1]);
     call.reply.count(key.get::<Filter>()?.map_or(0, |filter| filter.live().items()));
     Ok(())
 }
@@ -43,7 +43,8 @@ fn info(call: &mut Call) -> Result<()> {
     let (name, wanted) = (args.next("key")?, args.optional(|args| args.next("field"))?);
     args.end()?;
     let (now, lineage, reply) = (call.now(), call.server.lineage(), call.reply);
-    let key = call.db.read(name);
+    let labelled = wanted.is_none() || call.server.speaks_resp3();
+    let key = call.server.read(name);
     let filter = key.get::<Filter>()?.ok_or_else(|| Error::new("not found"))?;
     let (live, plan, state) = (filter.live(), filter.live().plan(), filter.state(lineage));
     let expansion =
@@ -74,7 +75,6 @@ fn info(call: &mut Call) -> Result<()> {
             })?)
         }
     };
-    let labelled = wanted.is_none() || call.server.speaks_resp3();
     if labelled {
         reply.map(shown.len())
     } else {

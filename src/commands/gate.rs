@@ -5,13 +5,14 @@ use std::sync::Mutex;
 use super::filter::{ITEM, MEXISTS, reply_contains};
 use crate::error::{Quoted, Result};
 use crate::model::filter::{Filter, State};
-use crate::server::{Arg, Call, Command, Key, Server, Str, lock};
+use crate::model::trust::Lineage;
+use crate::server::{Arg, Call, Command, Key, Str, Syntax, lock};
 use crate::stats;
 
 pub const CHECK: Command = Command {
     name: c"cguard.bf.check",
     summary: "Tells whether a filter's gate lets each item through.",
-    args: &[Arg::KEY, ITEM.multiple()],
+    syntax: Syntax::plain(&[Arg::KEY, ITEM.multiple()]),
     run: check,
     ..MEXISTS
 };
@@ -26,9 +27,14 @@ pub fn last_bypassed() -> String {
 
 /// The key's filter if it gates. Otherwise `items` are counted as let through.
 #[inline]
-fn gating<'k>(server: Server, key: &'k Key, name: Str, items: usize) -> Result<Option<&'k Filter>> {
+fn gating<'k>(
+    lineage: Lineage,
+    key: &'k Key,
+    name: Str,
+    items: usize,
+) -> Result<Option<&'k Filter>> {
     let filter = key.get::<Filter>()?;
-    let state = filter.map(|filter| filter.state(server.lineage()));
+    let state = filter.map(|filter| filter.state(lineage));
     if state == Some(State::Gating) {
         return Ok(filter);
     }
@@ -44,15 +50,17 @@ fn gating<'k>(server: Server, key: &'k Key, name: Str, items: usize) -> Result<O
 pub fn rules_out(call: &mut Call, name: Str, item: Str) -> Result<bool> {
     // A waiter was counted when it arrived.
     let counted = usize::from(!call.is_waiter());
-    let key = call.db.read(name);
-    let filter = gating(call.server, &key, name, counted)?;
+    let lineage = call.server.lineage();
+    let key = call.server.read(name);
+    let filter = gating(lineage, &key, name, counted)?;
     Ok(filter.is_some_and(|filter| !filter.contains(filter.hash(item.bytes()))))
 }
 
 fn check(call: &mut Call) -> Result<()> {
     let (name, items) = (call.args[1], &call.args[2..]);
-    let key = call.db.read(name);
-    let filter = gating(call.server, &key, name, items.len())?;
+    let lineage = call.server.lineage();
+    let key = call.server.read(name);
+    let filter = gating(lineage, &key, name, items.len())?;
     call.reply.array(items.len());
     match filter {
         Some(filter) => reply_contains(call.reply, filter, items),

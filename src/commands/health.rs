@@ -4,20 +4,22 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::args::Args;
+use super::args::{Args, options};
 use super::gate;
 use super::hotkeys::HOTKEYS;
 use crate::error::Result;
-use crate::model::entry::Verdict;
 use crate::model::health::{Facts, Report, SLOW_MS, Traffic, WINDOW_SECONDS};
+use crate::model::verdict::Verdict;
 use crate::server::{self, Arg, Call, Command, lock};
 use crate::{config, stats};
+
+options!(Opt: Json);
 
 pub const HEALTH: Command = Command {
     name: c"cguard.health",
     summary: "Reports on the last minute, with what to do about each finding.",
     complexity: "O(N) in the length of the slow log",
-    args: &[Arg::flag("json", "JSON").optional()],
+    syntax: Opt::syntax(&[Arg::flag("json", "JSON").optional()]),
     run: health,
     ..HOTKEYS
 };
@@ -54,9 +56,10 @@ fn traffic() -> Traffic {
 }
 
 fn health(call: &mut Call) -> Result<()> {
-    let mut args = Args::of(call);
-    let json = args.option()?.is_some();
-    args.end()?;
+    let (mut args, mut json) = (Args::of(call), false);
+    while let Some(Opt::Json) = args.option()? {
+        json = true;
+    }
     let report = Report::new(&gather(call));
     if json {
         call.reply.bytes(report.json().to_string().as_bytes());
@@ -68,7 +71,7 @@ fn health(call: &mut Call) -> Result<()> {
     Ok(())
 }
 
-fn gather(call: &Call) -> Facts {
+fn gather(call: &mut Call) -> Facts {
     let (began, earlier) =
         lock(&HISTORY).front().copied().unwrap_or((Instant::now(), Traffic::default()));
     let [memory, clients, persistence] =

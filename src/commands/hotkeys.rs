@@ -4,10 +4,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 use std::time::Instant;
 
-use super::args::Args;
+use super::args::{Args, options};
 use crate::error::Result;
 use crate::model::hotkeys::{HotKeys, MAX_COUNT};
 use crate::server::{Arg, Call, Command, Keys, Role, Str, lock};
+
+options!(Opt: Count);
 
 pub const HOTKEYS: Command = Command {
     name: c"cguard.hotkeys",
@@ -15,7 +17,7 @@ pub const HOTKEYS: Command = Command {
     complexity: "O(N) in the fixed number of keys tracked",
     role: Role::Admin,
     keys: Keys::None,
-    args: &[Arg::integer("n").after("COUNT").optional()],
+    syntax: Opt::syntax(&[Arg::integer("n").after("COUNT").optional()]),
     run: hotkeys,
 };
 
@@ -42,8 +44,8 @@ pub fn tick(now: Instant) {
 
 fn hotkeys(call: &mut Call) -> Result<()> {
     let (mut args, mut count) = (Args::of(call), 10);
-    while let Some(option) = args.option()? {
-        count = args.integer(option, 1..=MAX_COUNT as u64)? as usize;
+    while let Some(Opt::Count) = args.option()? {
+        count = args.integer("COUNT", 1..=MAX_COUNT as u64)? as usize;
     }
     let top = lock(&HOT).top(Instant::now(), count);
     call.reply.array(top.len());

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use crate::model::entry::Verdict;
+use crate::model::verdict::Verdict;
 use crate::server::{self, Info};
 use crate::stats;
 

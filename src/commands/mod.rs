@@ -5,10 +5,13 @@ mod args;
 mod filter;
 mod filter_info;
 mod gate;
+mod grant;
 mod health;
 mod hotkeys;
 mod info;
+mod invalidate;
 mod lock;
+mod mget;
 mod ratelimit;
 mod read;
 mod rebuild;
@@ -16,54 +19,50 @@ mod write;
 
 pub use info::info;
 
-use crate::server::{Command, CommandTable};
+use crate::server::{Registered, Server, command_table};
 
-pub fn tick() {
+pub fn tick(_: &mut Server) {
     let now = std::time::Instant::now();
     hotkeys::tick(now);
     health::tick(now);
 }
 
-pub struct Table;
-
-impl CommandTable for Table {
-    const ALL: &'static [&'static Command] = &[
-        &read::GET,
-        &read::GET_RO,
-        &read::MGET,
-        &write::SETJ,
-        &write::SET,
-        &write::SETNULL,
-        &write::FAIL,
-        &write::INVALIDATE,
-        &lock::LOCK,
-        &lock::UNLOCK,
-        &lock::EXTEND,
-        &filter::RESERVE,
-        &filter::ADD,
-        &filter::MADD,
-        &filter::EXISTS,
-        &filter::MEXISTS,
-        &gate::CHECK,
-        &filter_info::CARD,
-        &filter_info::INFO,
-        &rebuild::REBUILD,
-        &rebuild::COMMIT,
-        &ratelimit::RATELIMIT,
-        &hotkeys::HOTKEYS,
-        &health::HEALTH,
-        &apply::APPLY,
-        &apply::PROBE,
-    ];
-}
+pub const TABLE: &[Registered] = command_table![
+    read::GET,
+    read::GET_RO,
+    mget::MGET,
+    write::SETJ,
+    write::SET,
+    write::SETNULL,
+    grant::FAIL,
+    invalidate::INVALIDATE,
+    lock::LOCK,
+    grant::UNLOCK,
+    grant::EXTEND,
+    filter::RESERVE,
+    filter::ADD,
+    filter::MADD,
+    filter::EXISTS,
+    filter::MEXISTS,
+    gate::CHECK,
+    filter_info::CARD,
+    filter_info::INFO,
+    rebuild::REBUILD,
+    rebuild::COMMIT,
+    ratelimit::RATELIMIT,
+    hotkeys::HOTKEYS,
+    health::HEALTH,
+    apply::APPLY,
+    apply::PROBE,
+];
 
 /// Runs each parser that needs no server over the same words.
 #[cfg(any(test, fuzzing))]
 pub fn parse_options(words: &[&[u8]]) -> [crate::error::Result<()>; 5] {
-    let args = |command: &Command| args::Args::new(command.args, words);
+    let args = |command: &'static crate::server::Command| args::Args::new(&command.syntax, words);
     [
-        read::Options::parse(&mut args(&read::GET)).map(drop),
-        read::Options::parse(&mut args(&read::MGET)).map(drop),
+        read::Options::parse(&mut args(&read::GET), 1).map(drop),
+        read::Options::parse(&mut args(&mget::MGET), 2).map(drop),
         write::Options::parse(&mut args(&write::SET)).map(drop),
         ratelimit::parse_rate(&mut args(&ratelimit::RATELIMIT)).map(drop),
         filter::parse_size(&mut args(&filter::RESERVE)).map(drop),

@@ -1,11 +1,13 @@
 //! `RATELIMIT`, and the spending that `BUDGET` shares with it.
 
-use super::args::{Args, Word};
+use super::args::{Args, Word, options};
 use crate::error::Result;
 use crate::model::effect::{Effect, Kind};
 use crate::model::window::{Admission, Rate, Spend, Window};
 use crate::server::{Access, Arg, Call, Command, Keys, Role, Str};
 use crate::stats;
+
+options!(Opt: Cost);
 
 pub const RATELIMIT: Command = Command {
     name: c"cguard.ratelimit",
@@ -13,12 +15,12 @@ pub const RATELIMIT: Command = Command {
     complexity: "O(1)",
     role: Role::Write,
     keys: Keys::First(Access::ReadWrite),
-    args: &[
+    syntax: Opt::syntax(&[
         Arg::KEY,
         Arg::integer("limit"),
         Arg::seconds(),
         Arg::integer("n").after("COST").optional(),
-    ],
+    ]),
     run: ratelimit,
 };
 
@@ -35,8 +37,8 @@ pub fn parse_rate<'a, W: Word<'a>>(args: &mut Args<'a, W>) -> Result<Rate> {
 fn ratelimit(call: &mut Call) -> Result<()> {
     let mut args = Args::of(call);
     let (name, rate, mut cost) = (args.next("key")?, parse_rate(&mut args)?, 1);
-    while let Some(option) = args.option()? {
-        cost = amount(&mut args, option)?;
+    while let Some(Opt::Cost) = args.option()? {
+        cost = amount(&mut args, "COST")?;
     }
     let Admission { allowed, remaining, retry } = admit(call, name, rate, cost)?;
     (if allowed { &stats::RATELIMIT_ALLOWED } else { &stats::RATELIMIT_REFUSED }).add(1);
@@ -49,13 +51,13 @@ fn ratelimit(call: &mut Call) -> Result<()> {
 
 #[inline]
 pub fn admit(call: &mut Call, name: Str, rate: Rate, cost: u32) -> Result<Admission> {
-    let (at, server, idle) = (call.micros, call.server, Window::default());
-    let mut key = call.db.write(name);
+    let (at, idle) = (call.micros, Window::default());
+    let mut key = call.server.write_or_create(name)?;
     let window = key.get::<Window>()?.unwrap_or(&idle);
     let admission = window.judge(at, rate, cost);
     if admission.allowed || window.is_ahead_of(at) {
         let spend = Spend { at, span: rate.span, cost: if admission.allowed { cost } else { 0 } };
-        let window = key.get_or_put(|| server.check_not_full().map(|()| idle))?;
+        let window = key.get_or_put(|| Ok(idle))?;
         let previous_expiry = window.expires_at();
         window.record(spend);
         let expires_at = Some(window.expires_at()).filter(|&at| at != previous_expiry);

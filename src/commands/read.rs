@@ -1,18 +1,23 @@
-//! `GET`, `GET_RO` and `MGET`: one decision, which a woken waiter runs again.
+//! `GET` and `GET_RO`: find out what `model::read` asks for, and do what it decides.
 
-use super::args::{Args, WAIT, Word};
+use super::args::{Args, WAIT, Word, options};
 use super::{gate, hotkeys, ratelimit};
 use crate::error::{Error, Result};
-use crate::model::codec::Stored;
 use crate::model::effect::Kind;
-use crate::model::entry::{Answer, Entry, Look, TakeStale, Verdict};
+use crate::model::entry::Entry;
+use crate::model::read::{Budget, Facts, Step, step};
+use crate::model::stored::Stored;
 use crate::model::time::Millis;
 use crate::model::token::Token;
+use crate::model::verdict::{Answer, Look, TakeStale, Verdict};
 use crate::model::window::Rate;
 use crate::server::{
-    Access, Arg, ArgKind, Call, Command, Found, Held, Key, Keys, Reply, Role, Str,
+    Access, Arg, ArgKind, Bytes, Call, Command, Found, FurtherKeys, Held, Keys, Reply, Role, Str,
+    Syntax,
 };
 use crate::{config, stats};
+
+options!(Opt: Lease, Ahead, Wait, NoStale, StaleOnError, Filter, Budget);
 
 const LEASE: Arg = Arg::seconds().after("LEASE").optional();
 const NOSTALE: Arg = Arg::flag("nostale", "NOSTALE");
@@ -20,30 +25,35 @@ const STALENESS: Arg =
     Arg::new("staleness", ArgKind::OneOf(&[NOSTALE, Arg::flag("staleonerror", "STALEONERROR")]))
         .optional();
 const AHEAD: Arg = Arg::flag("ahead", "AHEAD").optional();
-const FILTER: &[Arg] = &[Arg::new("filter", ArgKind::Key(1)), Arg::text("item")];
-const BUDGET: &[Arg] =
+const FILTER: Arg = Arg::new("filter", ArgKind::Key(1));
+const ITEM: Arg = Arg::text("item");
+const LIMITER: &[Arg] =
     &[Arg::new("limiter", ArgKind::Key(2)), Arg::integer("limit"), Arg::seconds()];
+const BUDGET: Arg = Arg::new("budget", ArgKind::Block(LIMITER)).after("BUDGET").optional();
+pub const FURTHER_KEYS: FurtherKeys = &[("FILTER", Access::Read), ("BUDGET", Access::ReadWrite)];
+
+const fn gate(parts: &'static [Arg]) -> Arg {
+    Arg::new("gate", ArgKind::Block(parts)).after("FILTER").optional()
+}
+
+pub const MGET_SYNTAX: Syntax = Opt::syntax(&[
+    Arg::integer("numkeys"),
+    Arg::KEY.multiple(),
+    LEASE,
+    STALENESS,
+    AHEAD,
+    gate(&[FILTER, ITEM.multiple()]),
+    BUDGET,
+]);
 
 pub const GET: Command = Command {
     name: c"cguard.get",
     summary: "Reads a key, and decides who loads it if it must be loaded.",
     complexity: "O(1)",
     role: Role::Write,
-    keys: Keys::Parsed(
-        Access::ReadWrite,
-        &[("FILTER", Access::Read), ("BUDGET", Access::ReadWrite)],
-        find_keys,
-    ),
-    args: &[
-        Arg::KEY,
-        WAIT,
-        LEASE,
-        STALENESS,
-        AHEAD,
-        Arg::new("gate", ArgKind::Block(FILTER)).after("FILTER").optional(),
-        Arg::new("budget", ArgKind::Block(BUDGET)).after("BUDGET").optional(),
-    ],
-    run: |call| get(call, Grants::Allowed),
+    keys: Keys::Parsed(Access::ReadWrite, FURTHER_KEYS, find_keys),
+    syntax: Opt::syntax(&[Arg::KEY, WAIT, LEASE, STALENESS, AHEAD, gate(&[FILTER, ITEM]), BUDGET]),
+    run: |call| get(call, true),
 };
 
 pub const GET_RO: Command = Command {
@@ -52,60 +62,45 @@ pub const GET_RO: Command = Command {
     complexity: "O(1)",
     role: Role::Read,
     keys: Keys::First(Access::Read),
-    args: &[Arg::KEY, NOSTALE.optional()],
-    run: |call| get(call, Grants::Never),
+    syntax: Opt::syntax(&[Arg::KEY, NOSTALE.optional()]),
+    run: |call| get(call, false),
 };
 
-pub const MGET: Command = Command {
-    name: c"cguard.mget",
-    summary: "Reads several keys as CGUARD.GET does, without waiting.",
-    complexity: "O(N) in the number of keys",
-    role: Role::Write,
-    keys: Keys::Counted(Access::ReadWrite, find_counted_keys),
-    args: &[Arg::integer("numkeys"), Arg::KEY.multiple(), LEASE, STALENESS, AHEAD],
-    run: mget,
-};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Grants {
-    Allowed,
-    Never,
-}
-
-/// Other keys are kept as their positions in the command.
 #[derive(Default)]
 pub struct Options {
     wait: Millis,
     lease: Option<Millis>,
     take_stale: TakeStale,
     ahead: bool,
-    filter: Option<usize>,
-    budget: Option<(usize, Rate)>,
+    /// Other keys are kept as their positions in the command. A filter's items follow it.
+    pub filter: Option<usize>,
+    pub budget: Option<(usize, Rate)>,
 }
 
 impl Options {
+    /// `keys` is how many the command reads: `FILTER` takes an item for each.
     #[inline(always)]
-    pub fn parse<'a, W: Word<'a>>(args: &mut Args<'a, W>) -> Result<Self> {
-        if args.rest().is_empty() { Ok(Self::default()) } else { Self::parse_some(args) }
+    pub fn parse<'a, W: Word<'a>>(args: &mut Args<'a, W>, keys: usize) -> Result<Self> {
+        if args.rest().is_empty() { Ok(Self::default()) } else { Self::parse_some(args, keys) }
     }
 
     #[inline(never)]
-    fn parse_some<'a, W: Word<'a>>(args: &mut Args<'a, W>) -> Result<Self> {
+    fn parse_some<'a, W: Word<'a>>(args: &mut Args<'a, W>, keys: usize) -> Result<Self> {
         let mut options = Self::default();
         while let Some(option) = args.option()? {
             let position = args.position();
             match option {
-                "WAIT" => options.wait = args.wait()?,
-                "LEASE" => options.lease = Some(args.seconds(option)?),
-                "NOSTALE" => options.take_stale = TakeStale::Never,
-                "STALEONERROR" => options.take_stale = TakeStale::OnError,
-                "AHEAD" => options.ahead = true,
-                "FILTER" => {
+                Opt::Wait => options.wait = args.wait()?,
+                Opt::Lease => options.lease = Some(args.seconds("LEASE")?),
+                Opt::NoStale => options.take_stale = TakeStale::Never,
+                Opt::StaleOnError => options.take_stale = TakeStale::OnError,
+                Opt::Ahead => options.ahead = true,
+                Opt::Filter => {
                     args.next("FILTER's filter")?;
-                    args.next("FILTER's item")?;
+                    (0..keys).try_for_each(|_| args.next("FILTER's item").map(drop))?;
                     options.filter = Some(position);
                 }
-                _ => {
+                Opt::Budget => {
                     args.next("BUDGET's limiter")?;
                     options.budget = Some((position, ratelimit::parse_rate(args)?));
                 }
@@ -114,98 +109,102 @@ impl Options {
         Ok(options)
     }
 
-    fn further_keys(&self) -> impl Iterator<Item = (usize, Access)> {
-        let filter = self.filter.map(|position| (position, Access::Read));
-        filter.into_iter().chain(self.budget.map(|(position, _)| (position, Access::ReadWrite)))
+    /// Options that do not parse name no key, and the command then fails before it opens any.
+    pub fn find_keys(args: &mut Args, keys: usize, found: &mut dyn FnMut(usize, Access)) {
+        let options = Self::parse(args, keys).unwrap_or_default();
+        options.filter.inspect(|&position| found(position, Access::Read));
+        options.budget.inspect(|&(position, _)| found(position, Access::ReadWrite));
+    }
+
+    #[inline]
+    pub fn check_keys(&self, call: &mut Call, first: Str) -> Result<()> {
+        let filter = self.filter.map(|position| call.args[position]);
+        let limiter = self.budget.map(|(position, _)| call.args[position]);
+        call.check_further_keys(first, filter, limiter)
+    }
+
+    /// What is known before anything is asked.
+    #[inline]
+    pub fn facts(&self, may_lease: bool) -> Facts {
+        let budget = self.budget.is_none().then_some(Budget::Paid);
+        Facts { may_lease, budget, ..Facts::default() }
+    }
+
+    /// Whether the filter rules out the item of the command's `index`th key.
+    #[inline]
+    pub fn rules_out(&self, call: &mut Call, index: usize) -> Result<bool> {
+        let Some(position) = self.filter else { return Ok(false) };
+        gate::rules_out(call, call.args[position], call.args[position + 1 + index])
     }
 }
 
-/// Options that do not parse name no key, and the command then fails before it opens any.
 fn find_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
-    let mut args = Args::new(GET.args, words);
+    let mut args = Args::new(&GET.syntax, words);
     if args.next("key").is_ok() {
         found(1, Access::ReadWrite);
     }
-    let options = Options::parse(&mut args).unwrap_or_default();
-    options.further_keys().for_each(|(position, access)| found(position, access));
+    Options::find_keys(&mut args, 1, found);
 }
 
 #[inline(always)]
-fn get(call: &mut Call, grants: Grants) -> Result<()> {
+fn get(call: &mut Call, may_lease: bool) -> Result<()> {
     let mut args = Args::of(call);
     let name = args.next("key")?;
-    let options = Options::parse(&mut args)?;
+    let options = Options::parse(&mut args, 1)?;
     if !call.is_waiter() {
         hotkeys::note_read(name);
     }
-    read(call, name, &options, grants)
-}
-
-fn counted_keys<'a>(args: &mut Args<'a>) -> Result<&'a [Str<'a>]> {
-    // The server cannot parse such a count, and then checks no key against the ACL.
-    if args.rest().first().is_some_and(|count| matches!(count.bytes(), [b'0', _, ..])) {
-        return Err(Error::new("numkeys must have no leading zero"));
-    }
-    let count = args.integer("numkeys", 1..=u32::MAX.into())? as usize;
-    args.take(count).ok_or_else(|| Error::new("numkeys is more than the keys given"))
-}
-
-fn find_counted_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
-    let count = counted_keys(&mut Args::new(MGET.args, words)).map_or(0, <[Str]>::len);
-    (2..2 + count).for_each(|position| found(position, Access::ReadWrite));
-}
-
-fn mget(call: &mut Call) -> Result<()> {
-    let mut args = Args::of(call);
-    let names = counted_keys(&mut args)?;
-    let options = Options::parse(&mut args)?;
-
-    let (now, reply, server) = (call.now(), call.reply, call.server);
-    server.check_one_slot(names)?;
-    let keys = call.db.read_all::<Entry>(names)?;
-    if keys.is_none() {
-        server.check_all_here(names)?;
-        server.check_not_full()?;
-    }
-    names.iter().for_each(|&name| hotkeys::note_read(name));
-    reply.array(names.len());
-    // Keys are served as they were found, up to the first that needs a write.
-    let served = keys
-        .into_iter()
-        .flatten()
-        .take_while(|key| matches!(serve(key, reply, now, &options), Ok(None)))
-        .count();
-    call.db.be_quiet();
-    for &name in &names[served..] {
-        if let Err(error) = read(call, name, &options, Grants::Allowed) {
-            reply.error(&error);
-        }
-    }
-    Ok(())
+    let (reply, now) = (call.reply, call.now());
+    let Some(look) = serve(&call.server.read(name).found(), reply, now, &options)? else {
+        return Ok(());
+    };
+    options.check_keys(call, name)?;
+    decide(call, (name, 0), look, &options, &mut options.facts(may_lease))
 }
 
 #[inline(always)]
-pub fn send(reply: Reply, answer: Answer, value: &[u8], token: Option<Token>) {
+pub fn send(reply: Reply, answer: Answer, value: Bytes, token: Option<Token>) {
     stats::verdict(answer.verdict).add(1);
+    match value.shared {
+        _ if !answer.verdict.has_value() => write(reply, answer, token, Reply::nil),
+        None => write(reply, answer, token, |reply| reply.bytes(value.bytes)),
+        Some(string) => send_shared(reply, answer, string, token),
+    }
+}
+
+#[cold]
+fn send_shared(reply: Reply, answer: Answer, string: Str, token: Option<Token>) {
+    let string = string.hold();
+    reply.directly(move |reply| write(reply, answer, token, |reply| reply.string(string.borrow())));
+}
+
+#[inline(always)]
+fn write<'r>(
+    reply: Reply<'r>,
+    answer: Answer,
+    token: Option<Token>,
+    value: impl FnOnce(Reply<'r>),
+) {
     reply.array(4);
     reply.bytes(answer.verdict.name().as_bytes());
-    if answer.verdict.has_value() {
-        reply.bytes(value)
-    } else {
-        reply.nil()
-    }
+    value(reply);
     reply.count(token.map_or(0, Token::get));
     reply.integer(answer.ms);
 }
 
 /// Replies if the key alone settles it. Otherwise says what is to be done.
 #[inline(always)]
-fn serve(key: &Found<Entry>, reply: Reply, now: Millis, options: &Options) -> Result<Option<Look>> {
+pub fn serve(
+    key: &Found<Entry>,
+    reply: Reply,
+    now: Millis,
+    options: &Options,
+) -> Result<Option<Look>> {
     let (look, value) = match key {
-        Found::Own(entry) => (entry.head.look(now, options.take_stale, options.ahead), entry.bytes),
+        Found::Own(entry) => (entry.head.look(now, options.take_stale, options.ahead), entry.value),
         Found::Text { bytes, expires_at } => {
             let fresh_for = expires_at.map_or(-1, |at| (at - now).max(0));
-            (Look::Serve(Answer::new(Verdict::Hit, fresh_for)), *bytes)
+            (Look::Serve(Answer::new(Verdict::Hit, fresh_for)), Bytes { bytes, shared: None })
         }
         Found::Nothing => return Ok(Some(Look::Cold)),
         Found::Other => return Err(Error::wrong_type()),
@@ -215,93 +214,78 @@ fn serve(key: &Found<Entry>, reply: Reply, now: Millis, options: &Options) -> Re
     Ok(None)
 }
 
-#[inline(always)]
-fn read(call: &mut Call, name: Str, options: &Options, grants: Grants) -> Result<()> {
-    let (reply, now) = (call.reply, call.now());
-    let unsettled = serve(&call.db.read(name).found(), reply, now, options)?;
-    unsettled.map_or(Ok(()), |look| load(call, name, look, options, grants))
-}
-
-/// The filter, then the queue, then the budget, then the lease.
+/// For a key that `serve` did not settle, and its index among the command's keys.
 #[inline(never)]
-fn load(call: &mut Call, name: Str, look: Look, options: &Options, grants: Grants) -> Result<()> {
-    let (obstacle, fallback) = match look {
-        Look::Serve(answer) | Look::Refresh(answer) => (None, Some(answer)),
-        Look::Load { obstacle, stale_fallback } => {
-            (obstacle, stale_fallback.then_some(Answer::STALE))
+pub fn decide(
+    call: &mut Call,
+    (name, index): (Str, usize),
+    look: Look,
+    options: &Options,
+    facts: &mut Facts,
+) -> Result<()> {
+    let mut full = Ok(());
+    let answer = loop {
+        let asked = match step(look, facts) {
+            Step::AskFilter => options.rules_out(call, index).map(|out| facts.filtered = Some(out)),
+            Step::AskTurn => call.has_turn(name).map(|turn| facts.has_turn = Some(turn)),
+            Step::AskRoom => call.server.check_not_full().map(|()| facts.has_room = Some(true)),
+            Step::Spend => spend(call, name, options).map(|budget| facts.budget = Some(budget)),
+            Step::Grant(served) => return grant(call, name, served, options),
+            Step::Wait { lease_left, .. } if call.wait(name, options.wait, lease_left) => {
+                return Ok(());
+            }
+            Step::Wait { otherwise: answer, .. } | Step::Reply(answer) => break answer,
+            Step::Full => return full,
+        };
+        match asked {
+            Err(error) if error.is_oom() => {
+                (facts.has_turn, facts.has_room, full) = (Some(true), Some(false), Err(error));
+            }
+            asked => asked?,
         }
-        Look::Cold => (None, None),
     };
-    for (position, access) in options.further_keys() {
-        call.check_further_key(name, call.args[position], access)?;
-    }
-    let has_answer = matches!(look, Look::Refresh(_));
-    if let Some(position) = options.filter.filter(|_| !has_answer)
-        && gate::rules_out(call, call.args[position], call.args[position + 1])?
-    {
-        send(call.reply, Answer::new(Verdict::Filtered, 0), &[], None);
+    if !answer.verdict.has_value() {
+        send(call.reply, answer, Bytes::default(), None);
         return Ok(());
     }
-    let refusal = match obstacle {
-        Some(obstacle) => obstacle,
-        None if grants == Grants::Never => Answer::new(Verdict::Miss, 0),
-        None => match clear_for_lease(call, name, look, options) {
-            Ok(None) => return grant(call, name, fallback.filter(|_| has_answer), options),
-            Ok(Some(refusal)) => refusal,
-            // With something to serve, a full server is no reason to fail.
-            Err(error) if fallback.is_some() && error.is_oom() => Answer::new(Verdict::Shed, 0),
-            Err(error) => return Err(error),
-        },
-    };
-    let lease_left = Some(refusal.ms).filter(|&ms| ms > 0);
-    if refusal.verdict == Verdict::Busy && !has_answer && call.wait(name, options.wait, lease_left)
-    {
-        return Ok(());
-    }
-    call.db.be_quiet();
-    let key = fallback.map(|_| call.db.read(name));
-    match (fallback, key.as_ref().map(Key::held::<Entry>)) {
-        (Some(answer), Some(Held::Own(entry))) => send(call.reply, answer, entry.bytes, None),
-        _ => send(call.reply, refusal, &[], None),
+    match call.server.peek(name).held::<Entry>() {
+        Held::Own(entry) if entry.head.has_value() => send(call.reply, answer, entry.value, None),
+        // Another module took the value away while a further key was opened.
+        Held::Own(_) | Held::Nothing | Held::Text | Held::Other => {
+            send(call.reply, Answer::new(Verdict::Busy, 0), Bytes::default(), None)
+        }
     }
     Ok(())
 }
 
-/// `None` if the caller may load, in which case its budget has been spent.
-fn clear_for_lease(
-    call: &mut Call,
-    name: Str,
-    look: Look,
-    options: &Options,
-) -> Result<Option<Answer>> {
-    if !call.has_turn(name)? {
-        return Ok(Some(Answer::new(Verdict::Busy, 0)));
-    }
-    if look == Look::Cold {
-        call.server.check_not_full()?;
-    }
-    let Some((position, rate)) = options.budget else { return Ok(None) };
+fn spend(call: &mut Call, name: Str, options: &Options) -> Result<Budget> {
+    let Some((position, rate)) = options.budget else { return Ok(Budget::Paid) };
     let limiter = call.args[position];
-    if limiter.bytes() == name.bytes() {
-        return Err(Error::new("BUDGET's limiter must be another key than the one read"));
-    }
+    check_limiter(limiter, &[name])?;
     call.check_beside(name, limiter)?;
     let admission = ratelimit::admit(call, limiter, rate, 1)?;
-    Ok((!admission.allowed).then_some(Answer::new(Verdict::Shed, admission.retry)))
+    Ok(if admission.allowed { Budget::Paid } else { Budget::Spent(admission.retry) })
+}
+
+pub fn check_limiter(limiter: Str, names: &[Str]) -> Result<()> {
+    match names.iter().any(|name| name.bytes() == limiter.bytes()) {
+        true => Err(Error::new("BUDGET's limiter must be another key than the one read")),
+        false => Ok(()),
+    }
 }
 
 /// `served` is the hit or stale answer that goes with a refresh.
 fn grant(call: &mut Call, name: Str, served: Option<Answer>, options: &Options) -> Result<()> {
     let (now, token, reply) = (call.now(), call.new_token(), call.reply);
     let lease = options.lease.unwrap_or_else(|| config::LEASE.millis());
-    let mut key = call.db.write(name);
+    let mut key = call.server.write(name);
     let cut_short = key.expires_at();
     let entry = key.get_or_put(|| Ok(Entry::default()))?;
     entry.grant(now, token, lease, config::LEASE_GRACE.millis());
     let effect = entry.leased(Kind::Lease, cut_short);
     let (answer, value) = match (served, key.held::<Entry>()) {
-        (Some(answer), Held::Own(entry)) if entry.head.has_value() => (answer, entry.bytes),
-        _ => (Answer::new(Verdict::Miss, lease), &[][..]),
+        (Some(answer), Held::Own(entry)) if entry.head.has_value() => (answer, entry.value),
+        _ => (Answer::new(Verdict::Miss, lease), Bytes::default()),
     };
     send(reply, answer, value, Some(token));
     key.commit(&[effect], None);

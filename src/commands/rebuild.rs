@@ -2,14 +2,12 @@
 
 use super::args::{Args, TOKEN};
 use super::filter::{CAPACITY, ERROR_RATE, Memory, default_plan, outline, parse_size};
-use super::lock::Change;
 use crate::config;
 use crate::error::{Error, Result};
 use crate::model::effect::Kind;
-use crate::model::filter::{Filter, Generation, Lineage, Plan, Progress, RebuildState};
-use crate::model::time::Millis;
-use crate::model::token::Token;
-use crate::server::{Access, Arg, ArgKind, Call, Command, Keys, Role, WriteKey};
+use crate::model::filter::{Filter, Generation, Plan, Progress, RebuildState};
+use crate::model::token::{Change, Token};
+use crate::server::{Access, Arg, ArgKind, Call, Command, Keys, Role, Str, Syntax};
 
 pub const REBUILD: Command = Command {
     name: c"cguard.bf.rebuild",
@@ -17,7 +15,10 @@ pub const REBUILD: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::ReadWrite),
-    args: &[Arg::KEY, Arg::new("size", ArgKind::Block(&[ERROR_RATE, CAPACITY])).optional()],
+    syntax: Syntax::plain(&[
+        Arg::KEY,
+        Arg::new("size", ArgKind::Block(&[ERROR_RATE, CAPACITY])).optional(),
+    ]),
     run: rebuild,
 };
 
@@ -27,7 +28,7 @@ pub const COMMIT: Command = Command {
     complexity: "O(1)",
     role: Role::Write,
     keys: Keys::First(Access::Write),
-    args: &[Arg::KEY, TOKEN.optional()],
+    syntax: Syntax::plain(&[Arg::KEY, TOKEN.optional()]),
     run: commit,
 };
 
@@ -39,21 +40,21 @@ fn rebuild(call: &mut Call) -> Result<()> {
         size.map_or(plan, |(error_rate, capacity)| Plan { error_rate, capacity, ..plan })
     };
     let (now, lineage, token) = (call.now(), call.server.lineage(), call.new_token());
-    let mut key = call.db.write(name);
+    let mut memory = Memory::of(call.server);
+    let mut key = call.server.write(name);
     let next = match key.get::<Filter>()? {
         Some(filter) if filter.rebuild_state(now, lineage) == RebuildState::Running => {
             call.reply.integer(0);
             return Ok(());
         }
         Some(filter) => {
-            let mut memory = Memory { server: call.server, freeing: filter.rebuild_bytes() };
+            memory.freeing = filter.rebuild_bytes();
             Some(Generation::new(sized(filter.rebuild_plan()), &mut memory)?)
         }
         None => None,
     };
-    let filter = key.get_or_put(|| {
-        Filter::new(sized(default_plan()), Progress::Partial, &mut Memory::of(call.server))
-    })?;
+    let filter =
+        key.get_or_put(|| Filter::new(sized(default_plan()), Progress::Partial, &mut memory))?;
     filter.begin_rebuild(next, token, now + config::REBUILD_LEASE.millis(), lineage);
     let effect = outline(Kind::Rebuild, filter);
     key.commit(&[effect], None);
@@ -66,7 +67,7 @@ fn commit(call: &mut Call) -> Result<()> {
     let (name, token) = (args.next("key")?, args.optional(Args::token)?);
     args.end()?;
     let lineage = call.server.lineage();
-    let mut key = call.db.write(name);
+    let mut key = call.server.write(name);
     let filter = key.get_mut::<Filter>()?.ok_or_else(|| {
         Error::new("not found: the filter was never created, or was deleted or evicted; rebuild it")
     })?;
@@ -81,13 +82,9 @@ fn commit(call: &mut Call) -> Result<()> {
 }
 
 /// `UNLOCK` and `EXTEND` on a filter.
-pub fn change_lease(
-    mut key: WriteKey,
-    token: Token,
-    change: Change,
-    now: Millis,
-    lineage: Lineage,
-) -> Result<bool> {
+pub fn change_lease(call: &mut Call, name: Str, token: Token, change: Change) -> Result<bool> {
+    let (now, lineage) = (call.now(), call.server.lineage());
+    let mut key = call.server.write(name);
     let Some(filter) = key.get_mut::<Filter>()? else { return Ok(false) };
     let changed = match change {
         Change::Release => filter.abandon_rebuild(token),

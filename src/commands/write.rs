@@ -1,17 +1,22 @@
-//! `SETJ`, `SET`, `SETNULL`, `FAIL` and `INVALIDATE`.
+//! `SETJ`, `SET` and `SETNULL`.
 
-use super::args::{Args, TOKEN, Word};
+use super::args::{Args, TOKEN, Word, options};
 use super::read;
 use crate::error::{Error, Result};
-use crate::model::codec::Stored;
 use crate::model::effect::Kind;
-use crate::model::entry::{Answer, Content, Entry, Fill, Verdict};
+use crate::model::entry::{Content, Entry, Fill};
 use crate::model::jitter::Jitter;
 use crate::model::number;
+use crate::model::stored::Stored;
 use crate::model::time::{LONGEST, Millis, NEVER};
 use crate::model::token::Token;
-use crate::server::{Access, Arg, ArgKind, Call, Command, Held, Keys, Packed, Role, Str, WriteKey};
+use crate::model::verdict::{Answer, Verdict};
+use crate::server::{
+    Access, Arg, ArgKind, Bytes, Call, Command, Held, Keys, Packed, Role, Str, WriteKey,
+};
 use crate::{config, stats};
+
+options!(Opt: Ex, Px, Jitter, Spread, Stale, Token);
 
 const VALUE: Arg = Arg::text("value");
 const TTL: Arg =
@@ -36,7 +41,7 @@ pub const SETJ: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::Write),
-    args: &[Arg::KEY, Arg::seconds(), VALUE, JITTER],
+    syntax: Opt::syntax(&[Arg::KEY, Arg::seconds(), VALUE, JITTER]),
     run: setj,
 };
 
@@ -46,7 +51,7 @@ pub const SET: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::Write),
-    args: &[Arg::KEY, VALUE, TTL, JITTER, STALE, LEASED],
+    syntax: Opt::syntax(&[Arg::KEY, VALUE, TTL, JITTER, STALE, LEASED]),
     run: set,
 };
 
@@ -56,32 +61,8 @@ pub const SETNULL: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::Write),
-    args: &[Arg::KEY, TTL.optional(), JITTER, LEASED],
+    syntax: Opt::syntax(&[Arg::KEY, TTL.optional(), JITTER, LEASED]),
     run: setnull,
-};
-
-pub const FAIL: Command = Command {
-    name: c"cguard.fail",
-    summary: "Ends a lease whose load failed, and holds back the next one.",
-    complexity: "O(1)",
-    role: Role::Write,
-    keys: Keys::First(Access::Write),
-    args: &[Arg::KEY, TOKEN, Arg::seconds().after("BACKOFF").optional()],
-    run: fail,
-};
-
-pub const INVALIDATE: Command = Command {
-    name: c"cguard.invalidate",
-    summary: "Removes a value, or makes it stale, and revokes its leases.",
-    complexity: "O(1)",
-    role: Role::Write,
-    keys: Keys::First(Access::Write),
-    args: &[
-        Arg::KEY,
-        Arg::flag("soft", "SOFT").optional(),
-        Arg::seconds().after("HOLD").optional(),
-    ],
-    run: invalidate,
 };
 
 #[derive(Default)]
@@ -98,19 +79,19 @@ impl Options {
         let mut options = Self::default();
         while let Some(option) = args.option()? {
             match option {
-                "EX" => options.ttl = Some(args.seconds(option)?),
-                "PX" => options.ttl = Some(args.integer(option, 1..=LONGEST as u64)? as Millis),
-                "JITTER" => {
-                    let percent = number::percent(option, args.next(option)?.bytes())?;
+                Opt::Ex => options.ttl = Some(args.seconds("EX")?),
+                Opt::Px => options.ttl = Some(args.integer("PX", 1..=LONGEST as u64)? as Millis),
+                Opt::Jitter => {
+                    let percent = number::percent("JITTER", args.next("JITTER")?.bytes())?;
                     options.jitter = Some(Jitter::Percent(percent));
                 }
-                "SPREAD" => options.jitter = Some(Jitter::Spread(args.seconds(option)?)),
-                "STALE" if args.next_is("FOREVER") => {
-                    args.next(option)?;
+                Opt::Spread => options.jitter = Some(Jitter::Spread(args.seconds("SPREAD")?)),
+                Opt::Stale if args.next_is("FOREVER") => {
+                    args.next("STALE")?;
                     options.stale_window = NEVER;
                 }
-                "STALE" => options.stale_window = args.seconds("STALE, unless FOREVER,")?,
-                _ => options.token = Some(args.token()?),
+                Opt::Stale => options.stale_window = args.seconds("STALE, unless FOREVER,")?,
+                Opt::Token => options.token = Some(args.token()?),
             }
         }
         Ok(options)
@@ -123,7 +104,7 @@ impl Options {
 }
 
 /// The key's entry. A plain string has none, and may be overwritten.
-fn entry<'k>(key: &'k WriteKey) -> Result<Option<&'k Entry>> {
+pub fn entry<'k>(key: &'k WriteKey) -> Result<Option<&'k Entry>> {
     match key.held() {
         Held::Own(entry) => Ok(Some(entry.head)),
         Held::Nothing | Held::Text => Ok(None),
@@ -135,9 +116,9 @@ fn setj(call: &mut Call) -> Result<()> {
     let mut args = Args::of(call);
     let (name, ttl, value) = (args.next("key")?, args.seconds("seconds")?, args.next("value")?);
     let expires_at = call.now() + Options::parse(&mut args)?.jittered(ttl);
-    let key = call.db.write(name);
+    let key = call.server.write(name);
     entry(&key)?;
-    key.set_text(value, expires_at);
+    key.set_text(value, expires_at)?;
     call.reply.ok();
     Ok(())
 }
@@ -168,8 +149,9 @@ fn store(
         Some(_) => (Content::Value, Kind::Set, Verdict::Hit),
         None => (Content::Absence, Kind::SetNull, Verdict::Negative),
     };
-    let (now, bytes, none) = (call.now(), value.map_or(&[][..], Str::bytes), Entry::default());
-    let mut key = call.db.write(name);
+    let (now, bytes, none) =
+        (call.now(), value.map(Bytes::from).unwrap_or_default(), Entry::default());
+    let mut key = call.server.write(name);
     let old = entry(&key)?.unwrap_or(&none);
     let took = options.token.and_then(|token| old.accepts(now, token));
     if let (Some(token), None) = (options.token, took) {
@@ -185,75 +167,13 @@ fn store(
         Fill { content, ttl: options.jittered(ttl), stale_window: options.stale_window, took };
     let new = old.filled(now, fill);
     let effect = new.effect(kind);
-    key.put(Packed::new(new, bytes)?);
+    key.put(Packed::new(new, bytes.bytes)?);
     key.commit(&[effect], value);
     if let Some(took) = took {
         stats::FILLS.add(1);
         stats::record_load(took);
     }
     call.reply.integer(1);
-    Ok(())
-}
-
-/// Runs `change` on the key's entry, if it has one, and commits it if that returns true.
-pub fn change_lease(
-    mut key: WriteKey,
-    kind: Kind,
-    change: impl FnOnce(&mut Entry) -> bool,
-) -> Result<bool> {
-    if entry(&key)?.is_none() {
-        return Ok(false);
-    }
-    let cut_short = key.expires_at();
-    let effect =
-        key.get_mut()?.and_then(|entry| change(entry).then(|| entry.leased(kind, cut_short)));
-    Ok(effect.map(|effect| key.commit(&[effect], None)).is_some())
-}
-
-fn fail(call: &mut Call) -> Result<()> {
-    let mut args = Args::of(call);
-    let (name, token, now) = (args.next("key")?, args.token()?, call.now());
-    let mut backoff = config::BACKOFF.millis();
-    while let Some(option) = args.option()? {
-        backoff = args.seconds(option)?;
-    }
-    let ended =
-        change_lease(call.db.write(name), Kind::Fail, |entry| entry.fail(now, token, backoff))?;
-    stats::LOADS_FAILED.add(ended.into());
-    call.reply.integer(ended);
-    Ok(())
-}
-
-fn invalidate(call: &mut Call) -> Result<()> {
-    let mut args = Args::of(call);
-    let (name, now, server) = (args.next("key")?, call.now(), call.server);
-    let (mut soft, mut hold) = (false, None);
-    while let Some(option) = args.option()? {
-        match option {
-            "SOFT" => soft = true,
-            _ => hold = Some(args.seconds(option)?),
-        }
-    }
-    let mut key = call.db.write(name);
-    let existed = key.exists();
-    let mut old = entry(&key)?.cloned().unwrap_or_default();
-    if soft {
-        old.end_by(key.expires_at().unwrap_or(NEVER));
-    }
-    match old.invalidated(now, soft, hold) {
-        Some(new) => {
-            if !existed {
-                server.check_not_full()?;
-            }
-            let effect = new.effect(Kind::Invalidate);
-            update(&mut key, new)?;
-            key.commit(&[effect], None);
-        }
-        None if existed => key.delete(),
-        None => {}
-    }
-    stats::INVALIDATIONS.add(1);
-    call.reply.integer(existed);
     Ok(())
 }
 

@@ -5,58 +5,11 @@ use std::ops::RangeInclusive;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::effect::Kind;
 use super::time::{Millis, NEVER};
 use super::token::Token;
 use crate::error::{Error, Result};
 
-pub const FORMAT_VERSION: u8 = 1;
-
-/// A type that keys hold. The server layer derives every persistence callback from this.
-pub trait Stored: Sized + Send + 'static {
-    const TYPE: Type;
-    /// The effect that recreates it in a rewritten AOF.
-    const SNAPSHOT: Kind;
-
-    fn encode(&self, out: &mut Writer);
-    fn decode(input: &mut Reader) -> Result<Self>;
-    fn try_clone(&self) -> Result<Self>;
-    fn heap_bytes(&self) -> usize;
-
-    /// Whether a user's bytes are kept with it.
-    fn has_value(&self) -> bool {
-        false
-    }
-
-    /// Bulk data, stored piece by piece after the encoded state.
-    fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        std::iter::empty()
-    }
-
-    fn read_chunks<B: AsRef<[u8]>>(&mut self, _next: impl FnMut() -> Result<B>) -> Result<()> {
-        Ok(())
-    }
-
-    /// It is leaving its key, to be freed or to go under another.
-    fn unlinked(&self) {}
-
-    fn to_bytes(&self) -> Vec<u8> {
-        let mut out = Writer::new();
-        self.encode(&mut out);
-        out.0
-    }
-
-    fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Reader::new(bytes)?.last(Self::decode)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Type {
-    Entry,
-    Filter,
-    Window,
-}
+pub const FORMAT_VERSION: u8 = 2;
 
 #[cold]
 pub fn corrupt(what: impl Display) -> Error {
@@ -102,6 +55,10 @@ impl Writer {
         &self.0
     }
 
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
     pub fn u8(&mut self, value: u8) {
         self.0.push(value);
     }
@@ -127,17 +84,22 @@ impl Writer {
 }
 
 /// Each field is read with the range it must lie in, so none goes unchecked.
-pub struct Reader<'a>(&'a [u8]);
+pub struct Reader<'a> {
+    rest: &'a [u8],
+    /// The format that the bytes were written in.
+    pub version: u8,
+}
 
 impl<'a> Reader<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
-        let mut reader = Self(bytes);
-        check_version(reader.u8("version", 0..=u8::MAX)?.into())?;
+        let mut reader = Self { rest: bytes, version: 0 };
+        reader.version = reader.u8("version", 0..=u8::MAX)?;
+        check_version(reader.version.into())?;
         Ok(reader)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rest.is_empty()
     }
 
     /// Decodes what must be the end of the input.
@@ -152,9 +114,11 @@ impl<'a> Reader<'a> {
         range: RangeInclusive<T>,
         from_bytes: fn([u8; N]) -> T,
     ) -> Result<T> {
-        let (bytes, rest) =
-            self.0.split_first_chunk().ok_or_else(|| corrupt(format_args!("{name} is cut off")))?;
-        self.0 = rest;
+        let (bytes, rest) = self
+            .rest
+            .split_first_chunk()
+            .ok_or_else(|| corrupt(format_args!("{name} is cut off")))?;
+        self.rest = rest;
         Some(from_bytes(*bytes))
             .filter(|value| range.contains(value))
             .ok_or_else(|| corrupt(format_args!("{name} is out of range")))

@@ -9,8 +9,14 @@ pub mod hotkeys;
 pub mod jitter;
 pub mod number;
 pub mod queues;
+pub mod read;
+pub mod room;
+pub mod stored;
 pub mod time;
 pub mod token;
+pub mod trust;
+pub mod turn;
+pub mod verdict;
 pub mod window;
 
 /// Property tests run the same cases everywhere, and leave no files behind.

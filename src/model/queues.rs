@@ -72,15 +72,19 @@ impl<W: Clone> Queues<W> {
         self.queues.len()
     }
 
-    pub fn all(&self) -> Vec<W> {
-        self.waiters.values().map(|waiting| waiting.waiter.clone()).collect()
+    pub fn all(&self) -> Vec<(Place, W)> {
+        self.waiters.values().map(|it| (it.place.clone(), it.waiter.clone())).collect()
     }
 
     pub fn contains(&self, id: WaiterId) -> bool {
         self.waiters.contains_key(&id)
     }
 
-    pub fn find(&self, place: &Place<&[u8]>) -> Option<Place> {
+    pub fn length(&self, place: &Place<&[u8]>) -> usize {
+        self.queues.get(place).map_or(0, |queue| queue.by_arrival.len())
+    }
+
+    fn find(&self, place: &Place<&[u8]>) -> Option<Place> {
         self.queues.get_key_value(place).map(|(place, _)| place.clone())
     }
 

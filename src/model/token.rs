@@ -4,6 +4,8 @@
 //! A counter would have to be saved with every snapshot, which would make even an empty snapshot
 //! unloadable without the module.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use super::time::{Micros, Millis};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,30 @@ impl Token {
     pub fn since(self, earlier: Self) -> Millis {
         (self.0.saturating_sub(earlier.0) / 1000) as Millis
     }
+}
+
+/// Where tokens come from. Only the thread that runs commands takes one.
+pub struct Tokens(AtomicU64);
+
+impl Tokens {
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    #[inline]
+    pub fn next(&self, now: Micros) -> Token {
+        let token = Token::after(self.0.load(Relaxed), now);
+        self.0.store(token.get(), Relaxed);
+        token
+    }
+}
+
+/// What a token's holder does with it.
+#[derive(Clone, Copy)]
+pub enum Change {
+    Release,
+    /// For this long from now, or for the default length.
+    Extend(Option<Millis>),
 }
 
 #[cfg(test)]

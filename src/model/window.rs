@@ -7,8 +7,9 @@
 
 use std::collections::VecDeque;
 
-use super::codec::{Reader, Stored, Type, Writer};
+use super::codec::{Reader, Writer};
 use super::effect::Kind;
+use super::stored::{Stored, Type};
 use super::time::{LONGEST, Micros, Millis, NEVER};
 use crate::error::Result;
 

@@ -70,7 +70,7 @@ BAD_OPTIONS = [
     "GET_RO k WAIT 1",
     "GET_RO k STALEONERROR",
     "MGET 1 k WAIT 1",
-    "MGET 1 k FILTER f a",
+    "MGET 2 k l FILTER f a",
     "MGET 1 k STALEONERROR NOSTALE",
     "SETJ k 1 v JITTER 1 SPREAD 1",
     "SETJ k 1 v STALE 1",

@@ -69,4 +69,4 @@ def test_server_before_7_is_refused_by_name(tmp_path):
     ]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=30)
     assert ended.returncode == 1
-    assert "cguard: needs Redis 7.0 or later" in ended.stdout
+    assert "cguard: needs Redis 7.0.12 or later" in ended.stdout

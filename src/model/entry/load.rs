@@ -1,10 +1,10 @@
 //! The loading side of an entry: its lease, the tokens that may fill it, a backoff and a hold.
 
-use super::{Answer, Verdict};
 use crate::error::Result;
 use crate::model::codec::{Reader, Writer};
 use crate::model::time::{Millis, NEVER};
 use crate::model::token::Token;
+use crate::model::verdict::{Answer, Verdict};
 
 /// Superseded tokens that are remembered one by one. Later ones are known only as lying between
 /// the last of these and the latest, so a long outage cannot grow the entry.

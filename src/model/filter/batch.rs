@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use arrayvec::ArrayVec;
 
-use super::layer::Hash;
+use super::hash::Hash;
 
 pub const BATCH: usize = u64::BITS as usize;
 

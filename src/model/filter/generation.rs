@@ -1,7 +1,8 @@
 //! A Bloom filter that grows by layers and holds its error rate over all of them.
 
 use super::batch::{Batch, Picks};
-use super::layer::{Hash, Layer, Line};
+use super::hash::Hash;
+use super::layer::{Layer, Line};
 use super::shape::Shape;
 use super::{MAX_EXPANSION, MIN_ERROR_RATE};
 use crate::error::{Error, Result};
@@ -93,6 +94,15 @@ impl Generation {
     #[inline]
     pub fn lacks_room_for(&self, hash: Hash) -> bool {
         self.last().is_full() && !self.contains(hash)
+    }
+
+    /// Whether adding these items could take a new layer.
+    #[inline]
+    pub fn may_grow(&self, items: impl ExactSizeIterator<Item = Hash>) -> bool {
+        let spare = self.last().shape.capacity.saturating_sub(self.last().items) as usize;
+        self.expansion > 0
+            && spare < items.len()
+            && items.filter(|&hash| !self.contains(hash)).nth(spare).is_some()
     }
 
     /// Whether any bit changed. Without room, none does.

@@ -5,6 +5,7 @@ use bitvec::order::Lsb0;
 use bitvec::view::BitView;
 
 use super::batch::{BATCH, Batch, Picks};
+use super::hash::Hash;
 use super::shape::{LINE_BYTES, MAX_BITS, MAX_PROBES, Shape};
 use crate::error::{Error, Result};
 use crate::model::codec::{Reader, Writer, corrupt};
@@ -14,21 +15,6 @@ pub type Line = [u8; LINE_BYTES];
 /// With its slack for alignment, a segment is exactly one of the allocator's size classes. A
 /// single allocation would be rounded up by as much as a quarter, and saved and loaded in one piece.
 const SEGMENT_LINES: u64 = 4095;
-
-/// An item's XXH3-128, under its filter's seed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Hash(pub u64, pub u64);
-
-impl Hash {
-    /// The `n`th word of a stream that differs for each salt.
-    #[inline]
-    fn word(self, salt: u64, n: u8) -> u64 {
-        let step = 0x9e37_79b9_7f4a_7c15_u64.wrapping_mul(u64::from(n) + 1);
-        let state = (self.0 ^ salt).wrapping_add(step);
-        let product = u128::from(state) * u128::from(state ^ self.1);
-        (product >> 64) as u64 ^ product as u64
-    }
-}
 
 #[derive(Debug)]
 struct Segment {

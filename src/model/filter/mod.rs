@@ -2,6 +2,7 @@
 
 mod batch;
 mod generation;
+mod hash;
 mod layer;
 mod shape;
 mod stored;
@@ -13,27 +14,19 @@ use std::cell::Cell;
 use batch::Picks;
 pub use batch::{BATCH, Batch};
 pub use generation::{Generation, Plan, Supply};
-pub use layer::Hash;
+pub use hash::Hash;
 use layer::Line;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::time::Millis;
 use super::token::Token;
+use super::trust::Lineage;
 use crate::error::{Error, Result};
 
 pub const MIN_ERROR_RATE: f64 = 1e-15;
 pub const MAX_EXPANSION: u32 = 32_768;
 /// The highest that the size cap can be set.
 pub const MAX_BYTES: u64 = 1 << 40;
-
-/// What the server knows about the keyspace that a filter is in.
-#[derive(Debug, Clone, Copy)]
-pub struct Lineage {
-    /// Never 0. It changes whenever acknowledged writes may have been lost.
-    pub epoch: u64,
-    pub replica: bool,
-    pub trust_loaded: bool,
-}
 
 /// The part of `State` that is stored. Stored as its position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -179,6 +172,13 @@ impl Filter {
     #[inline]
     pub fn lacks_room_for(&self, hash: Hash) -> bool {
         self.live.lacks_room_for(hash) || self.next().is_some_and(|next| next.lacks_room_for(hash))
+    }
+
+    /// Whether adding these items could take a new layer.
+    #[inline]
+    pub fn may_grow<'i>(&self, items: impl ExactSizeIterator<Item = &'i [u8]> + Clone) -> bool {
+        let hashes = items.map(|item| self.hash(item));
+        self.live.may_grow(hashes.clone()) || self.next().is_some_and(|next| next.may_grow(hashes))
     }
 
     /// Grows each generation that must. One that cannot is no longer complete.

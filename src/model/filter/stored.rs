@@ -4,11 +4,13 @@
 
 use std::cell::Cell;
 
-use super::layer::{Hash, Layer};
+use super::hash::Hash;
+use super::layer::Layer;
 use super::{Filter, Generation, Progress, Rebuild};
 use crate::error::Result;
-use crate::model::codec::{Reader, Stored, Type, Writer, corrupt};
+use crate::model::codec::{Reader, Writer, corrupt};
 use crate::model::effect::Kind;
+use crate::model::stored::{Stored, Type};
 
 impl Filter {
     fn layers(&self) -> impl Iterator<Item = &Layer> {

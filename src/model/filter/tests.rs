@@ -3,8 +3,8 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::codec::Stored;
 use crate::model::seeded;
+use crate::model::stored::Stored;
 
 const PRIMARY: Lineage = Lineage { epoch: 1, replica: false, trust_loaded: false };
 

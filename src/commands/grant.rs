@@ -1,0 +1,119 @@
+//! What a token's holder may do: `UNLOCK`, `EXTEND` and `FAIL`.
+
+use super::args::{Args, TOKEN, options};
+use super::rebuild;
+use super::write::entry;
+use crate::error::Result;
+use crate::model::effect::Kind;
+use crate::model::entry::Entry;
+use crate::model::token::{Change, Token};
+use crate::server::{Access, Arg, Call, Command, Held, Keys, Role, Syntax, WriteKey};
+use crate::{config, stats};
+
+options!(FailOpt: Backoff);
+
+pub const UNLOCK: Command = Command {
+    name: c"cguard.unlock",
+    summary: "Releases a lock, a lease or a rebuild, for its holder only.",
+    complexity: "O(1)",
+    role: Role::Write,
+    keys: Keys::First(Access::ReadWrite),
+    syntax: Syntax::plain(&[Arg::KEY, TOKEN]),
+    run: unlock,
+};
+
+pub const EXTEND: Command = Command {
+    name: c"cguard.extend",
+    summary: "Renews a lock, a lease or a rebuild, for its holder only.",
+    complexity: "O(1)",
+    role: Role::Write,
+    keys: Keys::First(Access::ReadWrite),
+    syntax: Syntax::plain(&[Arg::KEY, TOKEN, Arg::seconds().optional()]),
+    run: extend,
+};
+
+pub const FAIL: Command = Command {
+    name: c"cguard.fail",
+    summary: "Ends a lease whose load failed, and holds back the next one.",
+    complexity: "O(1)",
+    role: Role::Write,
+    keys: Keys::First(Access::Write),
+    syntax: FailOpt::syntax(&[Arg::KEY, TOKEN, Arg::seconds().after("BACKOFF").optional()]),
+    run: fail,
+};
+
+fn unlock(call: &mut Call) -> Result<()> {
+    change_grant(call, |_| Ok(Change::Release))
+}
+
+fn extend(call: &mut Call) -> Result<()> {
+    change_grant(call, |args| args.optional(|args| args.seconds("seconds")).map(Change::Extend))
+}
+
+fn holds_token(text: &[u8], token: Token) -> bool {
+    text == itoa::Buffer::new().format(token.get()).as_bytes()
+}
+
+#[inline]
+fn change_grant(call: &mut Call, parse: impl FnOnce(&mut Args) -> Result<Change>) -> Result<()> {
+    let mut args = Args::of(call);
+    let (name, token, change) = (args.next("key")?, args.token()?, parse(&mut args)?);
+    args.end()?;
+    let now = call.now();
+    let key = call.server.write(name);
+    let changed = match key.held::<Entry>() {
+        Held::Nothing => false,
+        Held::Text if !holds_token(key.text(), token) => false,
+        Held::Text => {
+            match change {
+                Change::Release => key.delete_verbatim(),
+                Change::Extend(ttl) => {
+                    key.set_expiry(now + ttl.unwrap_or_else(|| config::LOCK_TTL.millis()))?
+                }
+            }
+            true
+        }
+        Held::Own(_) => change_lease(key, Kind::Lease, |entry| match change {
+            Change::Release => entry.give_up(now, token),
+            Change::Extend(lease) => {
+                let lease = lease.unwrap_or_else(|| config::LEASE.millis());
+                entry.extend(now, token, lease, config::LEASE_GRACE.millis())
+            }
+        })?,
+        Held::Other => {
+            drop(key);
+            rebuild::change_lease(call, name, token, change)?
+        }
+    };
+    call.reply.integer(changed);
+    Ok(())
+}
+
+/// Runs `change` on the key's entry, if it has one, and commits it if that returns true.
+fn change_lease(
+    mut key: WriteKey,
+    kind: Kind,
+    change: impl FnOnce(&mut Entry) -> bool,
+) -> Result<bool> {
+    if entry(&key)?.is_none() {
+        return Ok(false);
+    }
+    let cut_short = key.expires_at();
+    let effect =
+        key.get_mut()?.and_then(|entry| change(entry).then(|| entry.leased(kind, cut_short)));
+    Ok(effect.map(|effect| key.commit(&[effect], None)).is_some())
+}
+
+fn fail(call: &mut Call) -> Result<()> {
+    let mut args = Args::of(call);
+    let (name, token, now) = (args.next("key")?, args.token()?, call.now());
+    let mut backoff = config::BACKOFF.millis();
+    while let Some(FailOpt::Backoff) = args.option()? {
+        backoff = args.seconds("BACKOFF")?;
+    }
+    let ended =
+        change_lease(call.server.write(name), Kind::Fail, |entry| entry.fail(now, token, backoff))?;
+    stats::LOADS_FAILED.add(ended.into());
+    call.reply.integer(ended);
+    Ok(())
+}
