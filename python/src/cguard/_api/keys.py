@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import re
 import string
+import sys
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -100,6 +101,15 @@ def _field_text(value: object, spec: str, separator: str) -> str:
     return "%%" + hashlib.blake2b(_spelling(value).encode(), digest_size=20).hexdigest().upper()
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Python 3.14 would evaluate the annotations, whose names may not exist at run time."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING)
+    return inspect.signature(function)
+
+
 class Template:
     """A key with a function's arguments in it.
 
@@ -154,7 +164,7 @@ class Template:
 
     def compile(self, function: Callable[..., Any], without: Collection[str] = ()) -> Callable[..., bytes]:
         """A function with the parameters of `function`, so that Python binds them, quickly and strictly."""
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         if unknown := self.parameters - signature.parameters.keys():
             raise ValueError(f"{self._template!r} names {sorted(unknown)}, which {function!r} does not take")
         # Only identifiers go into the source. All text is passed in by name.
