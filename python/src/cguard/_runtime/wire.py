@@ -32,7 +32,12 @@ _ERRORS: dict[str, type[Exception]] = {
 
 
 class Broken(Exception):
-    """The connection ended, or carried something other than replies."""
+    """The connection ended, or can no longer be used."""
+
+
+class NotRedis(Broken):
+    def __str__(self) -> str:
+        return f"it does not speak Redis's protocol: {self.args[0]}"
 
 
 class Silent(Exception):
@@ -58,7 +63,10 @@ class Wire(Protocol):
 
 def _server_error(text: str) -> Exception:
     code, _, rest = text.partition(" ")
-    error: Any = _ERRORS[code](rest) if code in _ERRORS else exceptions.ResponseError(text)
+    try:
+        error: Any = _ERRORS[code](rest) if code in _ERRORS else exceptions.ResponseError(text)
+    except ValueError:  # A redirection without an address.
+        return NotRedis(text)
     error.status_code = code
     return error  # type: ignore[no-any-return]
 
@@ -69,7 +77,7 @@ def error_code(error: object) -> str | None:
 
 
 def new_reader() -> Any:
-    return hiredis.Reader(protocolError=Broken, replyError=_server_error, notEnoughData=PENDING)
+    return hiredis.Reader(protocolError=NotRedis, replyError=_server_error, notEnoughData=PENDING)
 
 
 def unpack(packed: bytes) -> Command:

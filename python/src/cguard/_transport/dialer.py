@@ -12,7 +12,7 @@ import redis.asyncio
 
 from cguard._runtime import Command, Wire
 from cguard._runtime.threads import run
-from cguard._runtime.wire import error_code
+from cguard._runtime.wire import NotRedis, error_code
 from cguard._transport.contract import Context, checked
 from cguard._transport.source import TLS_CONNECTIONS, Address, Source
 
@@ -21,7 +21,7 @@ _PASSING = ("max number of clients", "problem with LDAP")
 
 
 def is_misconfiguration(error: object) -> bool:
-    """Whether the server has turned down the login for a reason that will not pass by itself."""
+    """Whether the login has failed for a reason that will not pass by itself."""
     refused = isinstance(error, (redis.ResponseError, redis.AuthenticationError))
     return refused and error_code(error) not in NOT_SERVING and not str(error).startswith(_PASSING)
 
@@ -68,10 +68,12 @@ class Dialer:
             wire = await self._runtime.wire(sock, tls, self._address[0], self._timeout)
             self.steps += 1
             await self._greet(wire, connection)
-        except BaseException:
+        except BaseException as error:
             self._tls = None
             if wire:
                 wire.close()
+            elif isinstance(error, ssl.SSLCertVerificationError):
+                raise redis.AuthenticationError(f"{self._address[0]} is not trusted: {error}") from error
             raise
         return wire
 
@@ -94,12 +96,14 @@ class Dialer:
 
     async def _greet(self, wire: Wire, connection: Any) -> None:
         """One round trip by default. It ends with HELLO, as a full server accepts and then refuses."""
-        hello = (b"HELLO", 2)
+        login = []
         if connection.redis_connect_func:
             await self._run_hook(wire, connection)
-            await self._exchange(wire, [hello])
         else:
-            await self._exchange(wire, [*await self._login(connection), hello])
+            login = await self._login(connection)
+        *_, hello = await self._exchange(wire, [*login, (b"HELLO", 2)])
+        if not isinstance(hello, list):
+            raise NotRedis(f"it answers HELLO with {hello!r:.50}")
 
     async def _exchange(self, wire: Wire, commands: list[Command]) -> list[Any]:
         replies = await wire.exchange(commands) if commands else []
