@@ -1,6 +1,7 @@
-"""The Python client beside plain redis-py, dogpile.cache and cashews.
+"""The Python client beside plain redis-py, valkey-glide, dogpile.cache and cashews.
 
 libraries   the other libraries, each at its best
-callers     each call, as an application would write it; `calls` times them
+callers     each call, as an application would write it, on `values`
+calls       what each is compared with; `timing` measures them
 stampede    many callers of one missing key; `herd` runs them in real processes
 """

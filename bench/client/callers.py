@@ -1,41 +1,30 @@
 """Each call as an application would write it, for threads and for asyncio. Each takes a user's id."""
 
+import functools
 import json
 from typing import Any
 
 import cguard
 import cguard.asyncio
+import msgspec
 import redis
 import redis.asyncio
 
-from bench.client.libraries import TTL, cashews_cache, cashews_for_hits, dogpile_region
+from bench.client.libraries import TTL, cashews_cache, cashews_for_hits, dogpile_region, glide_client
 
-BATCH = 100
 LIMIT = 1_000_000_000
-
-
-def compact(value: object) -> str:
-    """As the client writes it, so that both sides parse the same bytes."""
-    return json.dumps(value, separators=(",", ":"))
-
-
-def nested_value(size: int) -> dict[str, Any]:
-    """A record of about `size` bytes of JSON."""
-    orders: list[dict[str, Any]] = []
-    value = {"id": 42, "name": "A customer", "address": {"city": "Lisbon", "zip": "1100"}, "orders": orders}
-    while len(compact(value)) < size - 25:
-        orders.append({"id": 1000 + len(orders), "total": 19.5, "tags": ["paid", "sent"]})
-    return value
-
-
-def batch_keys(user: int) -> list[str]:
-    return [f"user:{user}:{n}" for n in range(BATCH)]
+decode = msgspec.json.Decoder().decode
 
 
 class Origin:
-    def __init__(self, value: dict[str, Any]) -> None:
+    def __init__(self, value: Any, batch: int) -> None:
         self.value = value
         self.loads = 0
+        self.keys = functools.cache(
+            lambda user: [f"user:{user}:{n}" for n in range(batch)] or [f"user:{user}"]
+        )
+        # What a return annotation would give.
+        self.options: Any = {} if isinstance(value, dict) else {"serializer": cguard.Json(type(value))}
 
     def load(self, user: int = 0) -> Any:
         self.loads += 1
@@ -55,7 +44,7 @@ class Threads:
         self.origin = origin
         self.redis: Any = redis.Redis.from_url(url)
         self.guard = cguard.Guard.from_url(url)
-        self.decorator = self.guard.cached("user:{user}", ttl=TTL)(origin.load)
+        self.decorator = self.guard.cached("user:{user}", ttl=TTL, **origin.options)(origin.load)
         self.local_decorator = self.guard.cached("user:{user}", ttl=TTL, local=TTL)(origin.load)
         self.region = dogpile_region(url)
         self.dogpile = self.region.cache_on_arguments()(lambda user: origin.load())
@@ -69,6 +58,9 @@ class Threads:
     def plain_get(self, user: int) -> Any:
         return json.loads(self.redis.get(f"user:{user}"))
 
+    def plain_get_msgspec(self, user: int) -> Any:
+        return decode(self.redis.get(f"user:{user}"))
+
     def plain_fill(self, user: int) -> Any:
         if (cached := self.redis.get(key := f"user:{user}")) is not None:
             return json.loads(cached)
@@ -76,10 +68,11 @@ class Threads:
         return value
 
     def get_many(self, user: int) -> Any:
-        return list(self.guard.get_many(batch_keys(user), self.origin.load_many, ttl=TTL).values())
+        return self.guard.get_many(self.origin.keys(user), self.origin.load_many, ttl=TTL)
 
     def plain_get_many(self, user: int) -> Any:
-        return [json.loads(data) for data in self.redis.mget(batch_keys(user))]
+        keys = self.origin.keys(user)
+        return dict(zip(keys, map(json.loads, self.redis.mget(keys)), strict=True))
 
     def invalidate(self, user: int) -> None:
         self.guard.invalidate(f"user:{user}")
@@ -113,10 +106,13 @@ class Tasks:
         self.origin = origin
         self.redis: Any = redis.asyncio.Redis.from_url(url)
         self.guard = cguard.asyncio.Guard.from_url(url)
-        self.decorator = self.guard.cached("user:{user}", ttl=TTL)(origin.load_async)
+        self.decorator = self.guard.cached("user:{user}", ttl=TTL, **origin.options)(origin.load_async)
         self.local_decorator = self.guard.cached("user:{user}", ttl=TTL, local=TTL)(origin.load_async)
         self.cache = cashews_cache(url)
         self.cashews = cashews_for_hits(self.cache, origin.load_async)
+
+    async def connect(self, port: int) -> None:
+        self.glide: Any = await glide_client(port)
 
     async def get(self, user: int) -> Any:
         return await self.guard.get(f"user:{user}", self.origin.load_async, ttl=TTL)
@@ -127,6 +123,12 @@ class Tasks:
     async def plain_get(self, user: int) -> Any:
         return json.loads(await self.redis.get(f"user:{user}"))
 
+    async def plain_get_msgspec(self, user: int) -> Any:
+        return decode(await self.redis.get(f"user:{user}"))
+
+    async def glide_get(self, user: int) -> Any:
+        return json.loads(await self.glide.get(f"user:{user}"))
+
     async def plain_fill(self, user: int) -> Any:
         if (cached := await self.redis.get(key := f"user:{user}")) is not None:
             return json.loads(cached)
@@ -134,10 +136,11 @@ class Tasks:
         return value
 
     async def get_many(self, user: int) -> Any:
-        return list((await self.guard.get_many(batch_keys(user), self.origin.load_many, ttl=TTL)).values())
+        return await self.guard.get_many(self.origin.keys(user), self.origin.load_many, ttl=TTL)
 
     async def plain_get_many(self, user: int) -> Any:
-        return [json.loads(data) for data in await self.redis.mget(batch_keys(user))]
+        keys = self.origin.keys(user)
+        return dict(zip(keys, map(json.loads, await self.redis.mget(keys)), strict=True))
 
     async def invalidate(self, user: int) -> None:
         await self.guard.invalidate(f"user:{user}")
@@ -163,3 +166,4 @@ class Tasks:
         await self.guard.close()
         await self.redis.aclose()
         await self.cache.close()
+        await self.glide.close()

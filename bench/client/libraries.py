@@ -1,6 +1,6 @@
-"""dogpile.cache (threads) and cashews (asyncio), each configured for what is being measured.
+"""dogpile.cache (threads), cashews and valkey-glide (asyncio), each configured for what is being measured.
 
-Both keep their default serializer, pickle, which reads faster than JSON.
+The two caches keep their default serializer, pickle. redis-py, which they use, parses with hiredis.
 """
 
 from collections.abc import Awaitable, Callable
@@ -9,6 +9,9 @@ from typing import Any
 from cashews import Cache
 from cashews.decorators import thunder_protection
 from dogpile.cache import CacheRegion, make_region
+from glide import GlideClient, GlideClientConfiguration, NodeAddress
+
+from harness.server import HOST
 
 TTL = 3600
 LOCK_SECONDS = 1
@@ -34,9 +37,16 @@ def dogpile_region(url: str, poll: float = 0) -> CacheRegion:
     return make_region().configure("dogpile.cache.redis", arguments=arguments)
 
 
+async def glide_client(port: int) -> GlideClient:
+    return await GlideClient.create(
+        GlideClientConfiguration([NodeAddress(HOST, port)], request_timeout=30_000)
+    )
+
+
 def cashews_cache(url: str) -> Cache:
     cache = Cache()
-    cache.setup(url, suppress=False, health_check_interval=0)  # A dead server must not pass for a miss.
+    # A dead server must not pass for a miss, and no task should queue for a connection.
+    cache.setup(url, suppress=False, health_check_interval=0, max_connections=100)
     return cache
 
 
