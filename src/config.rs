@@ -12,6 +12,8 @@ pub static LEASE: Setting = Setting::seconds(c"lease", 10);
 pub static LEASE_GRACE: Setting = Setting::seconds(c"lease-grace", 60);
 pub static LOCK_TTL: Setting = Setting::seconds(c"lock-ttl", 10);
 pub static BACKOFF: Setting = Setting::seconds(c"backoff", 1);
+pub static RETRIES: Setting = Setting::new(c"retries", Unit::Count(0, u32::MAX as i64), 2);
+pub static ABSENCE_SHARE: Setting = Setting::new(c"absence-share", Unit::Percent, 3f64.to_bits());
 pub static ABSENCE_TTL: Setting = Setting::seconds(c"absence-ttl", 60);
 pub static JITTER: Setting = Setting::new(c"jitter", Unit::Percent, 10f64.to_bits());
 pub static REBUILD_LEASE: Setting = Setting::seconds(c"rebuild-lease", 60);
@@ -32,7 +34,9 @@ pub static ALL: &[&Setting] = &[
     &LEASE_GRACE,
     &LOCK_TTL,
     &BACKOFF,
+    &RETRIES,
     &ABSENCE_TTL,
+    &ABSENCE_SHARE,
     &JITTER,
     &REBUILD_LEASE,
     &FILTER_MAX_BYTES,

@@ -4,7 +4,7 @@ use crate::commands;
 use crate::error::Result;
 use crate::model::codec::{FORMAT_VERSION, Reader};
 use crate::model::effect::Effect;
-use crate::model::entry::{Content, Entry, Fill};
+use crate::model::entry::{Backoff, Content, Entry, Fill};
 use crate::model::filter::{Filter, Hash, Supply};
 use crate::model::stored::Stored;
 use crate::model::time::{LONGEST, Millis, NEVER};
@@ -52,7 +52,10 @@ fn use_entry(entry: &mut Entry) {
     entry.grant(NOW, token, LONGEST, LONGEST);
     let took = entry.accepts(NOW, token);
     entry.filled(NOW, Fill { content: Content::Value, ttl: LONGEST, stale_window: NEVER, took });
-    assert!(entry.fail(NOW, token, LONGEST) && entry.expires_at() <= NEVER);
+    assert!(
+        entry.fail(NOW, token, Backoff { length: LONGEST, retries: 0 })
+            && entry.expires_at() <= NEVER
+    );
 }
 
 fn use_window(window: &mut Window) {

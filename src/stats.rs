@@ -40,6 +40,8 @@ counters! {
     FILLS_REFUSED c"fills_refused"
     LOADS_FAILED c"loads_failed"
     INVALIDATIONS c"invalidations"
+    DISCARDS c"discards"
+    CROWDED_OUT c"crowded_out"
     LOCKS_GRANTED c"locks_granted"
     LOCKS_REFUSED c"locks_refused"
     RATELIMIT_ALLOWED c"ratelimit_allowed"

@@ -1,16 +1,17 @@
 //! What a token's holder may do: `UNLOCK`, `EXTEND` and `FAIL`.
 
 use super::args::{Args, TOKEN, options};
-use super::rebuild;
-use super::write::entry;
+use super::write::{crowd_out, entry};
+use super::{crowding, rebuild};
 use crate::error::Result;
+use crate::model::crowding::Valueless;
 use crate::model::effect::Kind;
-use crate::model::entry::Entry;
+use crate::model::entry::{Backoff, Entry};
 use crate::model::token::{Change, Token};
-use crate::server::{Access, Arg, Call, Command, Held, Keys, Role, Syntax, WriteKey};
+use crate::server::{Access, Arg, Call, Command, Held, Keys, Role, Str, Syntax, WriteKey};
 use crate::{config, stats};
 
-options!(FailOpt: Backoff);
+options!(Opt: Backoff);
 
 pub const UNLOCK: Command = Command {
     name: c"cguard.unlock",
@@ -34,11 +35,11 @@ pub const EXTEND: Command = Command {
 
 pub const FAIL: Command = Command {
     name: c"cguard.fail",
-    summary: "Ends a lease whose load failed, and holds back the next one.",
+    summary: "Ends a lease whose load failed, and backs off after repeated failures.",
     complexity: "O(1)",
     role: Role::Write,
     keys: Keys::First(Access::Write),
-    syntax: FailOpt::syntax(&[Arg::KEY, TOKEN, Arg::seconds().after("BACKOFF").optional()]),
+    syntax: Opt::syntax(&[Arg::KEY, TOKEN, Arg::seconds().after("BACKOFF").optional()]),
     run: fail,
 };
 
@@ -73,13 +74,21 @@ fn change_grant(call: &mut Call, parse: impl FnOnce(&mut Args) -> Result<Change>
             }
             true
         }
-        Held::Own(_) => change_lease(key, Kind::Lease, |entry| match change {
-            Change::Release => entry.give_up(now, token),
-            Change::Extend(lease) => {
-                let lease = lease.unwrap_or_else(|| config::LEASE.millis());
-                entry.extend(now, token, lease, config::LEASE_GRACE.millis())
+        Held::Own(_) => {
+            drop(key);
+            match change {
+                Change::Release => {
+                    end_lease(call, name, Kind::Lease, |entry| entry.give_up(now, token))?
+                }
+                Change::Extend(lease) => {
+                    let lease = lease.unwrap_or_else(|| config::LEASE.millis());
+                    let extend = |entry: &mut Entry| {
+                        entry.extend(now, token, lease, config::LEASE_GRACE.millis())
+                    };
+                    change_lease(call.server.write(name), Kind::Lease, extend, |_| false)?
+                }
             }
-        })?,
+        }
         Held::Other => {
             drop(key);
             rebuild::change_lease(call, name, token, change)?
@@ -94,25 +103,45 @@ fn change_lease(
     mut key: WriteKey,
     kind: Kind,
     change: impl FnOnce(&mut Entry) -> bool,
+    is_crowded_out: impl FnOnce(&Entry) -> bool,
 ) -> Result<bool> {
+    let cut_short = key.expires_at();
     if entry(&key)?.is_none() {
         return Ok(false);
     }
-    let cut_short = key.expires_at();
-    let effect =
-        key.get_mut()?.and_then(|entry| change(entry).then(|| entry.leased(kind, cut_short)));
-    Ok(effect.map(|effect| key.commit(&[effect], None)).is_some())
+    let Some(entry) = key.get_mut::<Entry>()? else { return Ok(false) };
+    if !change(entry) {
+        return Ok(false);
+    }
+    if is_crowded_out(entry) {
+        crowd_out(key)?;
+    } else {
+        let effect = entry.leased(kind, cut_short);
+        key.commit(&[effect], None);
+    }
+    Ok(true)
+}
+
+/// Ends a lease whose load stores nothing.
+fn end_lease(
+    call: &mut Call,
+    name: Str,
+    kind: Kind,
+    end: impl FnOnce(&mut Entry) -> bool,
+) -> Result<bool> {
+    let (now, welcome) = (call.now(), crowding::admits(call, name, Valueless::Remnant));
+    change_lease(call.server.write(name), kind, end, |entry| !welcome && entry.is_remnant(now))
 }
 
 fn fail(call: &mut Call) -> Result<()> {
     let mut args = Args::of(call);
     let (name, token, now) = (args.next("key")?, args.token()?, call.now());
-    let mut backoff = config::BACKOFF.millis();
-    while let Some(FailOpt::Backoff) = args.option()? {
-        backoff = args.seconds("BACKOFF")?;
+    let mut backoff =
+        Backoff { length: config::BACKOFF.millis(), retries: config::RETRIES.get() as u32 };
+    while let Some(Opt::Backoff) = args.option()? {
+        backoff = Backoff { length: args.seconds("BACKOFF")?, retries: 0 };
     }
-    let ended =
-        change_lease(call.server.write(name), Kind::Fail, |entry| entry.fail(now, token, backoff))?;
+    let ended = end_lease(call, name, Kind::Fail, |entry| entry.fail(now, token, backoff))?;
     stats::LOADS_FAILED.add(ended.into());
     call.reply.integer(ended);
     Ok(())

@@ -15,5 +15,6 @@ pub fn info(info: &Info) {
     stats::load_histogram().for_each(|(bound, loads)| field(format!("load_ms_le_{bound}"), loads));
     info.field(c"waiters", server::waiters());
     info.field(c"waited_keys", server::waited_keys());
+    info.field(c"valueless_entries", server::valueless_entries());
     info.field(c"filters", server::filters_in_memory());
 }

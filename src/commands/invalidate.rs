@@ -1,11 +1,13 @@
-//! `INVALIDATE`.
+//! `INVALIDATE` and `DISCARD`.
 
 use super::args::{Args, options};
 use super::write::{entry, update};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::effect::Kind;
+use crate::model::entry::Entry;
+use crate::model::stored::Stored;
 use crate::model::time::NEVER;
-use crate::server::{Access, Arg, Call, Command, Keys, Role};
+use crate::server::{Access, Arg, Call, Command, Found, Keys, Role, Syntax, WriteKey};
 use crate::stats;
 
 options!(Opt: Soft, Hold);
@@ -24,6 +26,16 @@ pub const INVALIDATE: Command = Command {
     run: invalidate,
 };
 
+pub const DISCARD: Command = Command {
+    name: c"cguard.discard",
+    summary: "Removes a value that its reader cannot use, unless it has been replaced.",
+    complexity: "O(N) in the length of the value",
+    role: Role::Write,
+    keys: Keys::First(Access::ReadWrite),
+    syntax: Syntax::plain(&[Arg::KEY, Arg::text("value")]),
+    run: discard,
+};
+
 fn invalidate(call: &mut Call) -> Result<()> {
     let mut args = Args::of(call);
     let (name, now) = (args.next("key")?, call.now());
@@ -34,7 +46,7 @@ fn invalidate(call: &mut Call) -> Result<()> {
             Opt::Hold => hold = Some(args.seconds("HOLD")?),
         }
     }
-    let mut key = match hold {
+    let key = match hold {
         Some(_) => call.server.write_or_create(name)?,
         None => call.server.write(name),
     };
@@ -43,16 +55,39 @@ fn invalidate(call: &mut Call) -> Result<()> {
     if soft {
         old.end_by(key.expires_at().unwrap_or(NEVER));
     }
-    match old.invalidated(now, soft, hold) {
+    leave(key, old.invalidated(now, soft, hold))?;
+    stats::INVALIDATIONS.add(1);
+    call.reply.integer(existed);
+    Ok(())
+}
+
+fn discard(call: &mut Call) -> Result<()> {
+    let (now, unusable) = (call.now(), call.args[2].bytes());
+    let key = call.server.write(call.args[1]);
+    let left = match key.found::<Entry>() {
+        Found::Own(it) if it.head.has_value() && it.value.bytes == unusable => {
+            Some(it.head.discarded(now))
+        }
+        Found::Text { bytes, .. } if bytes == unusable => Some(None),
+        Found::Own(_) | Found::Text { .. } | Found::Nothing => None,
+        Found::Other => return Err(Error::wrong_type()),
+    };
+    let discarded = left.map(|left| leave(key, left)).transpose()?.is_some();
+    stats::DISCARDS.add(discarded.into());
+    call.reply.integer(discarded);
+    Ok(())
+}
+
+/// Leaves the key with this entry, or removes it.
+fn leave(mut key: WriteKey, left: Option<Entry>) -> Result<()> {
+    match left {
         Some(new) => {
             let effect = new.effect(Kind::Invalidate);
             update(&mut key, new)?;
             key.commit(&[effect], None);
+            Ok(())
         }
-        None if existed => key.delete()?,
-        None => {}
+        None if key.exists() => key.delete(),
+        None => Ok(()),
     }
-    stats::INVALIDATIONS.add(1);
-    call.reply.integer(existed);
-    Ok(())
 }

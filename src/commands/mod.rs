@@ -2,6 +2,7 @@
 
 mod apply;
 mod args;
+mod crowding;
 mod filter;
 mod filter_info;
 mod gate;
@@ -36,6 +37,7 @@ pub const TABLE: &[Registered] = command_table![
     write::SETNULL,
     grant::FAIL,
     invalidate::INVALIDATE,
+    invalidate::DISCARD,
     lock::LOCK,
     grant::UNLOCK,
     grant::EXTEND,

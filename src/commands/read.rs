@@ -1,8 +1,9 @@
 //! `GET` and `GET_RO`: find out what `model::read` asks for, and do what it decides.
 
 use super::args::{Args, WAIT, Word, options};
-use super::{gate, hotkeys, ratelimit};
+use super::{crowding, gate, hotkeys, ratelimit};
 use crate::error::{Error, Result};
+use crate::model::crowding::Valueless;
 use crate::model::effect::Kind;
 use crate::model::entry::Entry;
 use crate::model::read::{Budget, Facts, Step, step};
@@ -230,7 +231,7 @@ pub fn decide(
             Step::AskTurn => call.has_turn(name).map(|turn| facts.has_turn = Some(turn)),
             Step::AskRoom => call.server.check_not_full().map(|()| facts.has_room = Some(true)),
             Step::Spend => spend(call, name, options).map(|budget| facts.budget = Some(budget)),
-            Step::Grant(served) => return grant(call, name, served, options),
+            Step::Grant(served) => return grant(call, name, look, served, options),
             Step::Wait { lease_left, .. } if call.wait(name, options.wait, lease_left) => {
                 return Ok(());
             }
@@ -275,9 +276,22 @@ pub fn check_limiter(limiter: Str, names: &[Str]) -> Result<()> {
 }
 
 /// `served` is the hit or stale answer that goes with a refresh.
-fn grant(call: &mut Call, name: Str, served: Option<Answer>, options: &Options) -> Result<()> {
+fn grant(
+    call: &mut Call,
+    name: Str,
+    look: Look,
+    served: Option<Answer>,
+    options: &Options,
+) -> Result<()> {
     let (now, token, reply) = (call.now(), call.new_token(), call.reply);
     let lease = options.lease.unwrap_or_else(|| config::LEASE.millis());
+    stats::LEASES_GRANTED.add(1);
+    if look == Look::Cold && !crowding::admits(call, name, Valueless::Placeholder) {
+        // The caller loads as it would without cguard, and its fill will be refused.
+        stats::CROWDED_OUT.add(1);
+        send(reply, Answer::new(Verdict::Miss, lease), Bytes::default(), Some(token));
+        return Ok(());
+    }
     let mut key = call.server.write(name);
     let cut_short = key.expires_at();
     let entry = key.get_or_put(|| Ok(Entry::default()))?;
@@ -290,7 +304,6 @@ fn grant(call: &mut Call, name: Str, served: Option<Answer>, options: &Options) 
     send(reply, answer, value, Some(token));
     key.commit(&[effect], None);
     call.note_grant(name, token);
-    stats::LEASES_GRANTED.add(1);
     stats::LEASES_AHEAD.add((answer.verdict == Verdict::Hit).into());
     stats::LEASES_INHERITED.add(call.is_waiter().into());
     Ok(())

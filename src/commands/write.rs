@@ -1,8 +1,9 @@
 //! `SETJ`, `SET` and `SETNULL`.
 
 use super::args::{Args, TOKEN, Word, options};
-use super::read;
+use super::{crowding, read};
 use crate::error::{Error, Result};
+use crate::model::crowding::Valueless;
 use crate::model::effect::Kind;
 use crate::model::entry::{Content, Entry, Fill};
 use crate::model::jitter::Jitter;
@@ -16,11 +17,14 @@ use crate::server::{
 };
 use crate::{config, stats};
 
-options!(Opt: Ex, Px, Jitter, Spread, Stale, Token);
+options!(Opt: Ex, Px, AtMost, Jitter, Spread, Stale, Token);
 
 const VALUE: Arg = Arg::text("value");
-const TTL: Arg =
-    Arg::new("ttl", ArgKind::OneOf(&[Arg::seconds().after("EX"), Arg::integer("ms").after("PX")]));
+const EX: Arg = Arg::seconds().after("EX");
+const PX: Arg = Arg::integer("ms").after("PX");
+const TTL: Arg = Arg::new("ttl", ArgKind::OneOf(&[EX, PX]));
+const ABSENCE_TTL: Arg =
+    Arg::new("ttl", ArgKind::OneOf(&[EX, PX, Arg::seconds().after("ATMOST")])).optional();
 const JITTER: Arg = Arg::new(
     "jitter",
     ArgKind::OneOf(&[
@@ -61,7 +65,7 @@ pub const SETNULL: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::Write),
-    syntax: Opt::syntax(&[Arg::KEY, TTL.optional(), JITTER, LEASED]),
+    syntax: Opt::syntax(&[Arg::KEY, ABSENCE_TTL, JITTER, LEASED]),
     run: setnull,
 };
 
@@ -81,6 +85,9 @@ impl Options {
             match option {
                 Opt::Ex => options.ttl = Some(args.seconds("EX")?),
                 Opt::Px => options.ttl = Some(args.integer("PX", 1..=LONGEST as u64)? as Millis),
+                Opt::AtMost => {
+                    options.ttl = Some(args.seconds("ATMOST")?.min(config::ABSENCE_TTL.millis()))
+                }
                 Opt::Jitter => {
                     let percent = number::percent("JITTER", args.next("JITTER")?.bytes())?;
                     options.jitter = Some(Jitter::Percent(percent));
@@ -110,6 +117,12 @@ pub fn entry<'k>(key: &'k WriteKey) -> Result<Option<&'k Entry>> {
         Held::Nothing | Held::Text => Ok(None),
         Held::Other => Err(Error::wrong_type()),
     }
+}
+
+/// Ends a write that would leave a key without a value, when there is no room for one.
+pub fn crowd_out(key: WriteKey) -> Result<()> {
+    stats::CROWDED_OUT.add(1);
+    if key.exists() { key.delete() } else { Ok(()) }
 }
 
 fn setj(call: &mut Call) -> Result<()> {
@@ -151,6 +164,7 @@ fn store(
     };
     let (now, bytes, none) =
         (call.now(), value.map(Bytes::from).unwrap_or_default(), Entry::default());
+    let welcome = value.is_some() || crowding::admits(call, name, Valueless::Remnant);
     let mut key = call.server.write(name);
     let old = entry(&key)?.unwrap_or(&none);
     let took = options.token.and_then(|token| old.accepts(now, token));
@@ -166,9 +180,13 @@ fn store(
     let fill =
         Fill { content, ttl: options.jittered(ttl), stale_window: options.stale_window, took };
     let new = old.filled(now, fill);
-    let effect = new.effect(kind);
-    key.put(Packed::new(new, bytes.bytes)?);
-    key.commit(&[effect], value);
+    if !welcome && new.is_remnant(now) {
+        crowd_out(key)?;
+    } else {
+        let effect = new.effect(kind);
+        key.put(Packed::new(new, bytes.bytes)?);
+        key.commit(&[effect], value);
+    }
     if let Some(took) = took {
         stats::FILLS.add(1);
         stats::record_load(took);

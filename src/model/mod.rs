@@ -1,6 +1,7 @@
 //! The rules, with no server and no `unsafe`. Time, randomness and settings are arguments.
 
 pub mod codec;
+pub mod crowding;
 pub mod effect;
 pub mod entry;
 pub mod filter;

@@ -26,5 +26,7 @@ pub use api::{Reply, Server, Startup, Str, lock, prefetch};
 pub use command::{Access, Arg, ArgKind, Call, Command, FurtherKeys, Keys, Role, Syntax};
 pub use lifecycle::{Declared, Info, Registered, on_load};
 pub(crate) use lifecycle::{command_table, entry_point};
-pub use storage::{APPLY, Bytes, Found, Held, Key, Packed, WriteKey, filters_in_memory};
+pub use storage::{
+    APPLY, Bytes, Found, Held, Key, Packed, WriteKey, filters_in_memory, valueless_entries,
+};
 pub use waiting::{waited_keys, waiters};

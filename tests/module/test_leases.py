@@ -93,6 +93,7 @@ def test_first_fill_wins_among_all_tokens_since_the_last_write(r, winner):
 
 def test_fail_starts_a_backoff_of_a_second_by_default(r):
     token = r.lease("k")
+    r("CONFIG SET cguard.retries 0")
     assert r.multi(("CGUARD.FAIL k", token), "CGUARD.GET k") == [1, ["failed", None, 0, Between(1, 1000)]]
 
 
@@ -144,3 +145,35 @@ def test_lease_that_has_run_out_has_no_holder(r):
     token = lapsed_lease(r, "k")
     assert [r("CGUARD.EXTEND k", token), r("CGUARD.UNLOCK k", token)] == [0, 0]
     assert r.fill("k", "v", token) == 1
+
+
+def fail_and_read(r, token):
+    return r.multi(("CGUARD.FAIL k", token), "CGUARD.GET k")[1]
+
+
+def test_first_two_failures_in_a_row_pass_the_lease_on(r):
+    r("CONFIG SET cguard.backoff 600")
+    for _ in range(2):  # A fill begins the count anew.
+        token = r.lease("k")
+        for _ in range(2):
+            verdict, _, token, _ = fail_and_read(r, token)
+            assert verdict in ("miss", "stale") and token
+        r.fill("k", "v", token, "PX 1 JITTER 0 STALE 600")
+        r.let_pass(2)
+
+
+def test_waiter_inherits_the_lease_of_a_first_failure(r):
+    token = r.lease("k")
+    first, second = (r.waiter("CGUARD.GET k WAIT 60") for _ in range(2))
+    r("CGUARD.FAIL k", token)
+    r.fill("k", "v", first.answer().token)
+    assert second.answer().value == "v"
+
+
+def test_origin_that_always_fails_gets_one_load_for_each_backoff(r):
+    r("CONFIG SET cguard.backoff 0.02")
+    token = fail_and_read(r, fail_and_read(r, r.lease("k"))[2])[2]
+    for _ in range(3):
+        assert fail_and_read(r, token) == ["failed", None, 0, Between(1, 20)]
+        r.let_pass(20)
+        token = r.lease("k")

@@ -52,3 +52,40 @@ def test_large_batch_keeps_its_order(r):
 def test_plain_string_may_be_repeated(r, value):
     r("SET k", value)
     assert r("CGUARD.MGET 100", *["k"] * 100) == [["hit", value, 0, -1]] * 100
+
+
+def test_filter_is_asked_only_about_keys_with_nothing_to_serve(r):
+    r.store_filter("f", "known")
+    r("CGUARD.SET cached v EX 600")
+    reads = r("CGUARD.MGET 3 cached a b FILTER f stranger known stranger")
+    assert [read[0] for read in reads] == ["hit", "miss", "filtered"]
+    assert r("EXISTS b") == 0
+
+
+def test_call_spends_one_load_of_its_budget(r):
+    r.store_stale("stale", "v")
+    assert [read[0] for read in r("CGUARD.MGET 3 a b c BUDGET limiter 1 600")] == ["miss"] * 3
+    with r.changing_nothing():
+        reads = r("CGUARD.MGET 4 d a stale e BUDGET limiter 1 600")
+    assert [(read[0], read[2]) for read in reads] == [("shed", 0), ("busy", 0), ("stale", 0), ("shed", 0)]
+
+
+def test_call_that_needs_no_load_spends_nothing(r):
+    r("CGUARD.SET a v EX 600")
+    r.store_filter("f")
+    with r.changing_nothing():
+        r("CGUARD.MGET 2 a b FILTER f a b BUDGET limiter 1 600")
+
+
+@pytest.mark.parametrize("options", ["FILTER list a b", "BUDGET list 5 1", "BUDGET b 5 1", "FILTER f a"])
+def test_bad_further_key_fails_the_call_before_any_lease(r, options):
+    r("RPUSH list x")
+    with r.changing_nothing():
+        assert r.error(f"CGUARD.MGET 2 a b {options}").startswith(("WRONGTYPE", "ERR"))
+
+
+def test_full_server_still_filters(r):
+    r.store_filter("f", "known")
+    r("CONFIG SET maxmemory 1")
+    assert [read[0] for read in r("CGUARD.MGET 2 a b FILTER f x y")] == ["filtered"] * 2
+    assert r.error("CGUARD.MGET 2 a b FILTER f x known").startswith("OOM")

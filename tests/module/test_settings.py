@@ -10,7 +10,9 @@ DEFAULTS = {
     "lease-grace": "60",
     "lock-ttl": "10",
     "backoff": "1",
+    "retries": "2",
     "absence-ttl": "60",
+    "absence-share": "3",
     "jitter": "10",
     "rebuild-lease": "60",
     "filter-max-bytes": str(250 * 2**20),
@@ -55,6 +57,7 @@ def test_lock_ttl(r):
 
 def test_backoff(r):
     r("CONFIG SET cguard.backoff 500")
+    r("CONFIG SET cguard.retries 0")
     r("CGUARD.FAIL k", r.lease("k"))
     assert r.get("k") == ("failed", None, 0, left_of(500))
 

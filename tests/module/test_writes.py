@@ -140,3 +140,10 @@ def test_rewritten_key_stays_hot_under_lfu(r, write):
     r("CONFIG SET maxmemory-policy allkeys-lfu lfu-log-factor 0 lfu-decay-time 0")
     r.pipeline(["SET k v", *["GET k"] * 100, write])
     assert r("OBJECT FREQ k") > 100
+
+
+@pytest.mark.parametrize(("at_most", "seconds"), [(120, 120), (9000, 600)])
+def test_absence_lasts_the_default_but_at_most_what_is_given(r, at_most, seconds):
+    r("CONFIG SET cguard.absence-ttl 600")
+    r("CGUARD.SETNULL k JITTER 0 ATMOST", at_most)
+    assert r("PTTL k") == left_of(seconds)

@@ -70,3 +70,20 @@ def test_server_before_7_is_refused_by_name(tmp_path):
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=30)
     assert ended.returncode == 1
     assert "cguard: needs Redis 7.0.12 or later" in ended.stdout
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["CGUARD.SET k new EX 1000", "CGUARD.SETNULL k", "CGUARD.INVALIDATE k HOLD 1000", "CGUARD.INVALIDATE k"],
+)
+def test_replica_without_the_module_keeps_no_string_that_was_replaced(start, write):
+    primary, bare, replica = start("--appendonly", "yes"), start(module=False), start()
+    follow(bare, primary)
+    follow(replica, primary)
+    primary.pipeline(["SETEX k 1000 old", write])
+    catch_up(bare, primary)
+    catch_up(replica, primary)
+    assert bare("EXISTS k") == 0
+    assert describe_all(replica) == (expected := describe_all(primary))
+    primary("DEBUG LOADAOF")
+    assert describe_all(primary) == expected

@@ -10,6 +10,14 @@ use crate::model::verdict::{Answer, Verdict};
 /// the last of these and the latest, so a long outage cannot grow the entry.
 const REMEMBERED: u8 = 16;
 
+/// How long no lease is granted after a load has failed.
+#[derive(Debug, Clone, Copy)]
+pub struct Backoff {
+    pub length: Millis,
+    /// So many failures in a row pass the lease on at once, before the first backoff.
+    pub retries: u32,
+}
+
 /// Each instant is 0 when it does not apply.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Load {
@@ -21,6 +29,7 @@ pub struct Load {
     keep_until: Millis,
     backoff_until: Millis,
     hold_until: Millis,
+    failures: u32,
 }
 
 impl Load {
@@ -85,11 +94,14 @@ impl Load {
     }
 
     /// A lease that ran out may still fail: an origin that times out needs the backoff most.
-    pub fn fail(&mut self, now: Millis, token: Token, backoff: Millis) -> bool {
+    pub fn fail(&mut self, now: Millis, token: Token, backoff: Backoff) -> bool {
         let unfinished = self.latest == Some(token) && self.lease_until != 0;
         if unfinished {
             self.lease_until = 0;
-            self.backoff_until = now + backoff;
+            self.failures = self.failures.saturating_add(1);
+            if self.failures > backoff.retries {
+                self.backoff_until = now + backoff.length;
+            }
         }
         unfinished
     }
@@ -116,6 +128,7 @@ impl Load {
         out.i64(self.keep_until);
         out.i64(self.backoff_until);
         out.i64(self.hold_until);
+        out.u32(self.failures);
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self> {
@@ -129,6 +142,7 @@ impl Load {
             keep_until: input.instant("grace")?,
             backoff_until: input.instant("backoff")?,
             hold_until: input.instant("hold")?,
+            failures: if input.version == 1 { 0 } else { input.u32("failures", 0..=u32::MAX)? },
         })
     }
 }

@@ -11,10 +11,14 @@
 //! The lease is part of the entry rather than a key beside it, so that any client's `DEL` revokes
 //! it. The value's bytes are kept by the server layer: no rule here depends on them.
 
+mod filling;
 mod load;
 #[cfg(test)]
 mod tests;
 
+pub use filling::Content;
+use filling::Filling;
+pub use load::Backoff;
 use load::Load;
 
 use super::codec::{Reader, Writer};
@@ -24,14 +28,6 @@ use super::time::{Millis, NEVER};
 use super::token::Token;
 use super::verdict::{Answer, Look, TakeStale, Verdict};
 use crate::error::Result;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub enum Content {
-    #[default]
-    Nothing,
-    Value,
-    Absence,
-}
 
 /// What a writer stores.
 #[derive(Debug, Clone, Copy)]
@@ -46,11 +42,9 @@ pub struct Fill {
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Entry {
-    content: Content,
+    filling: Filling,
     fresh_until: Millis,
     stale_until: Millis,
-    /// How long before `fresh_until` a reader with `AHEAD` is sent to refresh.
-    lead: u32,
     /// Boxed, because most entries have none.
     load: Option<Box<Load>>,
 }
@@ -59,15 +53,19 @@ impl Entry {
     #[inline]
     pub fn look(&self, now: Millis, take_stale: TakeStale, ahead: bool) -> Look {
         let fresh_for = self.fresh_until - now;
-        let stale = self.content == Content::Value && now < self.stale_until;
+        let stale = self.has_value() && now < self.stale_until;
         let obstacle = || self.load(now).and_then(|load| load.obstacle(now));
         let serve = |answer, due: bool| match due && obstacle().is_none() {
             true => Look::Refresh(answer),
             false => Look::Serve(answer),
         };
-        match self.content {
+        match self.filling.content() {
             Content::Value if fresh_for > 0 => {
-                serve(Answer::new(Verdict::Hit, fresh_for), ahead && fresh_for <= self.lead.into())
+                // A refresh begun during a hold would be cut off at the same instant.
+                let due = ahead
+                    && fresh_for <= self.filling.lead(self.fresh_until)
+                    && self.hold_until(now).is_none();
+                serve(Answer::new(Verdict::Hit, fresh_for), due)
             }
             Content::Absence if fresh_for > 0 => {
                 Look::Serve(Answer::new(Verdict::Negative, fresh_for))
@@ -98,7 +96,7 @@ impl Entry {
 
     pub fn forget_value(&mut self) {
         if self.has_value() {
-            self.content = Content::Nothing;
+            self.filling = self.filling.emptied();
         }
     }
 
@@ -123,7 +121,7 @@ impl Entry {
         self.load_mut(now).is_some_and(|load| load.give_up(now, token))
     }
 
-    pub fn fail(&mut self, now: Millis, token: Token, backoff: Millis) -> bool {
+    pub fn fail(&mut self, now: Millis, token: Token, backoff: Backoff) -> bool {
         self.load_mut(now).is_some_and(|load| load.fail(now, token, backoff))
     }
 
@@ -136,16 +134,13 @@ impl Entry {
     pub fn filled(&self, now: Millis, fill: Fill) -> Self {
         let fresh_until = now + fill.ttl;
         let mut next = Self {
-            content: fill.content,
+            filling: Filling::new(fill.content, now, fill.took),
             fresh_until,
             stale_until: (fresh_until + fill.stale_window).min(NEVER),
-            lead: fill.took.map_or(0, |took| lead(took, fill.ttl)),
             load: None,
         };
         if let Some(hold_until) = self.hold_until(now) {
             next.end_by(hold_until);
-            // A refresh begun during the hold would be cut off at the same instant.
-            next.lead = 0;
             next.load = Some(Load::holding(hold_until));
         }
         next
@@ -160,10 +155,23 @@ impl Entry {
             // The window keeps its length, so it closes as much earlier as it now opens.
             until => until - (self.fresh_until - now).max(0),
         };
-        if soft && self.content == Content::Value && now < stale_until {
-            next.content = Content::Value;
+        if soft && self.has_value() && now < stale_until {
+            next.filling = self.filling;
             next.stale_until = stale_until;
         }
+        (now < next.expires_at()).then_some(next)
+    }
+
+    /// Whether nothing would be lost with the key but a saved load: it has no value and no hold.
+    pub fn is_remnant(&self, now: Millis) -> bool {
+        !self.has_value() && self.hold_until(now).is_none()
+    }
+
+    /// What is left when the value is discarded. A load that is under way goes on.
+    pub fn discarded(&self, now: Millis) -> Option<Self> {
+        let mut next = self.clone();
+        next.forget_value();
+        next.end_by(0);
         (now < next.expires_at()).then_some(next)
     }
 
@@ -181,36 +189,26 @@ impl Entry {
     }
 }
 
-/// Three load times absorb a slow load. The floor lets a key with a quick load and a few reads a
-/// second be caught; the ceiling keeps a slow one from being reloaded without pause.
-fn lead(took: Millis, ttl: Millis) -> u32 {
-    let lead = (3 * took).max((ttl / 10).min(1000)).min(ttl / 2);
-    u32::try_from(lead).unwrap_or(u32::MAX)
-}
-
 impl Stored for Entry {
     const TYPE: Type = Type::Entry;
     const SNAPSHOT: Kind = Kind::EntrySnapshot;
 
     fn encode(&self, out: &mut Writer) {
-        out.u8(self.content as u8);
+        self.filling.encode(out);
         out.i64(self.fresh_until);
         out.i64(self.stale_until);
-        out.u32(self.lead);
         out.optional(self.load.as_deref(), Load::encode);
     }
 
     fn decode(input: &mut Reader) -> Result<Self> {
-        let content =
-            input.choice("content", &[Content::Nothing, Content::Value, Content::Absence])?;
+        let mut filling = Filling::decode(input)?;
         let fresh_until = input.instant("freshness")?;
-        Ok(Self {
-            content,
-            fresh_until,
-            stale_until: input.i64("stale window", fresh_until..=NEVER)?,
-            lead: input.u32("lead", 0..=u32::MAX)?,
-            load: input.optional("load", Load::decode)?.map(Box::new),
-        })
+        let stale_until = input.i64("stale window", fresh_until..=NEVER)?;
+        if input.version == 1 {
+            filling = filling.with_lead(input.u32("lead", 0..=u32::MAX)?);
+        }
+        let load = input.optional("load", Load::decode)?.map(Box::new);
+        Ok(Self { filling, fresh_until, stale_until, load })
     }
 
     fn try_clone(&self) -> Result<Self> {
@@ -221,7 +219,8 @@ impl Stored for Entry {
         self.load.as_deref().map_or(0, Load::bytes)
     }
 
+    #[inline]
     fn has_value(&self) -> bool {
-        self.content == Content::Value
+        self.filling.content() == Content::Value
     }
 }

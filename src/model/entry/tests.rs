@@ -36,6 +36,7 @@ fn a_refresh_starts_three_load_times_before_expiry() {
     assert_eq!(entry.look(1699, TakeStale::AtOnce, true), Look::Serve(hit(301)));
     assert_eq!(entry.look(1700, TakeStale::AtOnce, true), Look::Refresh(hit(300)));
     assert_eq!(entry.look(1700, TakeStale::AtOnce, false), Look::Serve(hit(300)));
+    let lead = |took, ttl: Millis| Filling::new(Content::Value, 1, Some(took)).lead(1 + ttl);
     assert_eq!([lead(1, 3_600_000), lead(5000, 2000)], [1000, 1000]);
 }
 
@@ -76,6 +77,7 @@ struct Reference {
     may_fill: Vec<Token>,
     lease: Option<(Token, Millis)>,
     backoff_until: Millis,
+    failures: u32,
     hold_until: Option<Millis>,
 }
 
@@ -138,7 +140,7 @@ proptest! {
                         prop_assert!(reference.lease.is_none_or(|(_, until)| until + GRACE < now));
                         entry = Entry::default();
                         reference.may_fill.clear();
-                        reference.lease = None;
+                        (reference.lease, reference.failures) = (None, 0);
                     }
                 }
                 Step::Read(take, lease) => {
@@ -163,11 +165,13 @@ proptest! {
                         reference.revoke();
                     }
                 }
-                Step::Fail(ago, backoff) => {
+                Step::Fail(ago, length) => {
+let backoff = Backoff { length, retries: 1 };
                     let ended = reference.lease.take_if(|lease| lease.0 == past(ago)).is_some();
                     prop_assert_eq!(entry.fail(now, past(ago), backoff), ended);
-                    if ended {
-                        reference.backoff_until = now + backoff;
+                    reference.failures += u32::from(ended);
+                    if ended && reference.failures > 1 {
+                        reference.backoff_until = now + length;
                     }
                 }
                 Step::Extend(ago, lease) => {

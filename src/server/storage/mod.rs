@@ -13,7 +13,7 @@ pub use closed::APPLY;
 pub use key::{Found, Held, Key};
 pub use packed::{Bytes, Packed};
 pub use shared::free_orphans;
-pub use types::filters_in_memory;
+pub use types::{filters_in_memory, valueless_entries};
 pub use write::WriteKey;
 
 use crate::model::token::Tokens;

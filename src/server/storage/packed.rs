@@ -83,7 +83,7 @@ impl<T: Stored> Packed<T> {
             block.add(Self::LENGTH).cast().write(len);
             block.cast().write(head);
         }
-        count_in_memory(T::TYPE, 1);
+        count_in_memory(T::TYPE, bytes.len(), 1);
         Ok(Self(block, PhantomData))
     }
 
@@ -192,9 +192,9 @@ impl<T: Stored> Packed<T> {
 impl<T: Stored> Drop for Packed<T> {
     fn drop(&mut self) {
         let block = self.0.as_ptr().cast::<c_void>();
-        count_in_memory(T::TYPE, -1);
         // SAFETY: we own the block, its head and its value, and use none of them again.
         unsafe {
+            count_in_memory(T::TYPE, Self::len(block), -1);
             Self::drop_value(block);
             block.cast::<T>().drop_in_place();
             api!(RedisModule_Free(block));

@@ -10,6 +10,7 @@ use crate::model::stored::{Stored, Type};
 
 pub(super) static HANDLES: [AtomicPtr<raw::RedisModuleType>; Type::COUNT] =
     [const { AtomicPtr::new(null_mut()) }; Type::COUNT];
+static VALUELESS: AtomicI64 = AtomicI64::new(0);
 static FILTERS: AtomicI64 = AtomicI64::new(0);
 
 /// What `TYPE` shows. The server wants exactly nine characters, and stores them.
@@ -27,10 +28,17 @@ pub(super) fn handle<T: Stored>() -> *mut raw::RedisModuleType {
 }
 
 #[inline]
-pub(super) fn count_in_memory(of: Type, change: i64) {
-    if of == Type::Filter {
-        FILTERS.fetch_add(change, Relaxed);
-    }
+pub(super) fn count_in_memory(of: Type, value_len: usize, change: i64) {
+    match of {
+        Type::Filter => FILTERS.fetch_add(change, Relaxed),
+        Type::Entry if value_len == 0 => VALUELESS.fetch_add(change, Relaxed),
+        _ => 0,
+    };
+}
+
+/// Absences and placeholders.
+pub fn valueless_entries() -> u64 {
+    VALUELESS.load(Relaxed) as u64
 }
 
 pub fn filters_in_memory() -> u64 {
