@@ -56,7 +56,7 @@ def test_generated_rules(r, log_in, seed):
         expected = False
         for rules in selectors:
             part = log_in("part", rules)
-            r("ACL SETUSER part clearselectors")
+            r.pipeline(["ACL SETUSER part clearselectors", "FLUSHALL"])
             if all(is_allowed(part, read, name) for name in filter(None, [key, limiter])):
                 r("ACL SETUSER part +get")
                 r("FLUSHALL")

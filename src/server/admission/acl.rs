@@ -64,7 +64,9 @@ impl Call<'_, '_> {
         let denied = self.server.rehearse(self.command.name, flags, &words[1..], |reply| {
             // The others are for a caller with no user, and for a cluster that would send it away.
             let allowed = [libc::ENOTSUP, libc::EPERM, libc::EROFS, libc::ENETDOWN];
-            reply.failed() && !allowed.contains(&reply.errno)
+            // A dry run that passes has no reply at all.
+            reply.errno == libc::EACCES
+                || reply.is(raw::REDISMODULE_REPLY_ERROR) && !allowed.contains(&reply.errno)
         });
         if denied { Err(Error::coded("NOPERM No permissions to access a key")) } else { Ok(()) }
     }
