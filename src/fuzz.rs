@@ -6,6 +6,7 @@ use crate::model::codec::{FORMAT_VERSION, Reader};
 use crate::model::effect::Effect;
 use crate::model::entry::{Backoff, Content, Entry, Fill};
 use crate::model::filter::{Filter, Hash, Supply};
+use crate::model::protect::{Native, Rules, Write, users};
 use crate::model::stored::Stored;
 use crate::model::time::{LONGEST, Millis, NEVER};
 use crate::model::token::Token;
@@ -18,7 +19,17 @@ const NOW: Millis = 1_800_000_000_000;
 /// Words are parted by spaces.
 pub fn arguments(input: &[u8]) {
     let words: Vec<&[u8]> = input.split(|&byte| byte == b' ').collect();
-    for error in commands::parse_options(&words).into_iter().filter_map(Result::err) {
+    let rules = Rules::parse(input).map(|rules| {
+        words.iter().for_each(|key| _ = rules.find(key));
+        users::samples(input, &rules);
+    });
+    for native in Native::ALL.into_iter().filter(|native| native.takes(words.len())) {
+        if let Some(ttl) = Write::parse(native, words.len(), |at| words[at], NOW).ttl {
+            assert!((1..=ttl.millis).contains(&ttl.jittered(100.0, 0).millis));
+        }
+    }
+    for error in commands::parse_options(&words).into_iter().chain([rules]).filter_map(Result::err)
+    {
         let line = error.line();
         assert!(line.starts_with("ERR ") && line.len() < 600, "{line}");
         assert!(line.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{line}");

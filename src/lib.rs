@@ -23,11 +23,13 @@ server::entry_point!(start);
 
 fn start(server: &Startup) -> Result<()> {
     // First, so that a bad setting fails the load before anything else is registered.
+    server.register_text_setting(&commands::protect::SETTING)?;
     server.register_settings(config::ALL)?;
     server.register_type::<Entry>()?;
     server.register_type::<Filter>()?;
     server.register_type::<Window>()?;
     server.register_commands(commands::TABLE)?;
     server.register_info(commands::info)?;
-    server.subscribe(commands::tick)
+    server.subscribe(commands::tick)?;
+    server.finish(commands::protect::begin)
 }

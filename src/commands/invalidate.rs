@@ -1,6 +1,7 @@
 //! `INVALIDATE` and `DISCARD`.
 
 use super::args::{Args, options};
+use super::protect;
 use super::write::{entry, update};
 use crate::error::{Error, Result};
 use crate::model::effect::Kind;
@@ -46,6 +47,7 @@ fn invalidate(call: &mut Call) -> Result<()> {
             Opt::Hold => hold = Some(args.seconds("HOLD")?),
         }
     }
+    protect::write::note_invalidation(call, name);
     let key = match hold {
         Some(_) => call.server.write_or_create(name)?,
         None => call.server.write(name),

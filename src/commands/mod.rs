@@ -13,6 +13,7 @@ mod info;
 mod invalidate;
 mod lock;
 mod mget;
+pub mod protect;
 mod ratelimit;
 mod read;
 mod rebuild;
@@ -22,10 +23,11 @@ pub use info::info;
 
 use crate::server::{Registered, Server, command_table};
 
-pub fn tick(_: &mut Server) {
+pub fn tick(server: &mut Server) {
     let now = std::time::Instant::now();
     hotkeys::tick(now);
     health::tick(now);
+    protect::tick(server);
 }
 
 pub const TABLE: &[Registered] = command_table![
@@ -54,6 +56,16 @@ pub const TABLE: &[Registered] = command_table![
     ratelimit::RATELIMIT,
     hotkeys::HOTKEYS,
     health::HEALTH,
+    protect::report::PROTECTED,
+    protect::read::GET,
+    protect::read::MGET,
+    protect::write::SET,
+    protect::write::SETEX,
+    protect::write::PSETEX,
+    protect::write::SETNX,
+    protect::write::MSET,
+    protect::write::DEL,
+    protect::write::UNLINK,
     apply::APPLY,
     apply::PROBE,
 ];

@@ -6,17 +6,18 @@ use super::time::Millis;
 pub enum Jitter {
     /// Up to this many percent either way.
     Percent(f64),
+    /// Up to this many percent shorter.
+    Shorter(f64),
     /// Up to this much longer.
     Spread(Millis),
 }
 
 impl Jitter {
     pub fn apply(self, ttl: Millis, random: u64) -> Millis {
+        let reach = |percent| (ttl as f64 * percent / 100.0) as Millis;
         let (shortest, longest) = match self {
-            Self::Percent(percent) => {
-                let reach = (ttl as f64 * percent / 100.0) as Millis;
-                ((ttl - reach).max(1), ttl + reach)
-            }
+            Self::Percent(percent) => ((ttl - reach(percent)).max(1), ttl + reach(percent)),
+            Self::Shorter(percent) => ((ttl - reach(percent)).max(1), ttl),
             Self::Spread(extra) => (ttl, ttl + extra),
         };
         let choices = (longest - shortest + 1) as u128;

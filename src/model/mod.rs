@@ -9,6 +9,7 @@ pub mod health;
 pub mod hotkeys;
 pub mod jitter;
 pub mod number;
+pub mod protect;
 pub mod queues;
 pub mod read;
 pub mod room;

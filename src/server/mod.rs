@@ -17,14 +17,19 @@ mod command;
 
 mod admission;
 
+mod intercept;
+
 mod waiting;
 
 mod lifecycle;
 
 pub use admission::{PROBE, is_probing};
-pub use api::{Reply, Server, Startup, Str, lock, prefetch};
+pub use api::{Exclusive, OwnedStr, Reply, Server, Startup, Str, lock, prefetch, warn};
 pub use command::{Access, Arg, ArgKind, Call, Command, FurtherKeys, Keys, Role, Syntax};
-pub use lifecycle::{Declared, Info, Registered, on_load};
+pub use intercept::{
+    Forwarded, Incoming, Interceptor, User, Word, set_interceptor, with_own_server,
+};
+pub use lifecycle::{Declared, Info, Registered, TextSetting, on_load};
 pub(crate) use lifecycle::{command_table, entry_point};
 pub use storage::{
     APPLY, Bytes, Found, Held, Key, Packed, WriteKey, filters_in_memory, valueless_entries,

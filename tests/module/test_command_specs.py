@@ -26,7 +26,7 @@ def log_in(r):
 def test_module_has_its_name_and_no_other_public_commands(r):
     assert "cguard" in [module["name"] for module in r("MODULE LIST")]
     names = {name.upper() for name in r("COMMAND LIST FILTERBY MODULE cguard")}
-    assert names == {*CALLS, "CGUARD._APPLY", "CGUARD._PROBE"}
+    assert {name for name in names if not name.startswith("CGUARD._")} == {*CALLS, "CGUARD.PROTECTED"}
 
 
 @pytest.mark.parametrize("name", CALLS)

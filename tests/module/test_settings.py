@@ -34,7 +34,8 @@ OUT_OF_RANGE = {
 
 
 def test_defaults(r):
-    assert r.config("cguard.*") == {f"cguard.{name}": value for name, value in DEFAULTS.items()}
+    defaults = DEFAULTS | {"protect": ""}
+    assert r.config("cguard.*") == {f"cguard.{name}": value for name, value in defaults.items()}
 
 
 @pytest.mark.parametrize("name", DEFAULTS)

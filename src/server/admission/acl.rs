@@ -72,7 +72,7 @@ impl Call<'_, '_> {
     }
 
     /// Quick, but false also where the user cannot be looked up, as in a script.
-    fn user_may(&self, words: &[Str]) -> bool {
+    pub(in crate::server) fn user_may(&self, words: &[Str]) -> bool {
         let ctx = self.server.ctx();
         let (argv, argc) = (words.as_ptr().cast_mut().cast(), words.len() as c_int);
         // SAFETY: the context is a command's. The name and the user are used only if they are not

@@ -12,7 +12,7 @@ use super::string::Str;
 /// The reply to an inner call, or part of one. It is null if the call could not be made.
 #[derive(Clone, Copy)]
 pub struct Called<'a> {
-    reply: *mut raw::RedisModuleCallReply,
+    pub(super) reply: *mut raw::RedisModuleCallReply,
     /// Why the server refused to run the command, or 0 if it ran.
     pub errno: i32,
     alive: PhantomData<&'a ()>,

@@ -43,6 +43,16 @@ impl Context<'_> {
         unsafe { api!(RedisModule_GetContextFlags(self.0)) as u32 & any_of != 0 }
     }
 
+    /// False in a transaction, a script, another module's call and a primary's stream.
+    pub fn may_block(self) -> bool {
+        !self.has_flag(
+            raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
+                | raw::REDISMODULE_CTX_FLAGS_REPLICATED
+                | raw::REDISMODULE_CTX_FLAGS_MULTI
+                | raw::REDISMODULE_CTX_FLAGS_LUA,
+        )
+    }
+
     #[inline]
     pub fn db(self) -> i32 {
         // SAFETY: the context is valid, and has a client.
@@ -93,14 +103,8 @@ impl Server<'_> {
         self.context.has_flag(replay)
     }
 
-    /// False in a transaction, a script, another module's call and a primary's stream.
     pub fn may_block(&self) -> bool {
-        !self.context.has_flag(
-            raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
-                | raw::REDISMODULE_CTX_FLAGS_REPLICATED
-                | raw::REDISMODULE_CTX_FLAGS_MULTI
-                | raw::REDISMODULE_CTX_FLAGS_LUA,
-        )
+        self.context.may_block()
     }
 
     /// Replicating during a pause crashes the server.

@@ -38,6 +38,9 @@ required! {
     RedisModule_CallReplyStringPtr
     RedisModule_CallReplyType
     RedisModule_CloseKey
+    RedisModule_CommandFilterArgGet
+    RedisModule_CommandFilterArgReplace
+    RedisModule_CommandFilterArgsCount
     RedisModule_CreateCommand
     RedisModule_CreateDataType
     RedisModule_CreateString
@@ -56,9 +59,11 @@ required! {
     RedisModule_GetApi
     RedisModule_GetBlockedClientPrivateData
     RedisModule_GetClientId
+    RedisModule_GetClientInfoById
     RedisModule_GetClientUserNameById
     RedisModule_GetCommand
     RedisModule_GetContextFlags
+    RedisModule_GetDetachedThreadSafeContext
     RedisModule_GetKeyNameFromIO
     RedisModule_GetLFU
     RedisModule_GetModuleUserFromUserName
@@ -85,12 +90,14 @@ required! {
     RedisModule_NotifyKeyspaceEvent
     RedisModule_OpenKey
     RedisModule_RegisterBoolConfig
+    RedisModule_RegisterCommandFilter
     RedisModule_RegisterInfoFunc
     RedisModule_RegisterNumericConfig
     RedisModule_RegisterStringConfig
     RedisModule_Replicate
     RedisModule_ReplicateVerbatim
     RedisModule_ReplyWithArray
+    RedisModule_ReplyWithCallReply
     RedisModule_ReplyWithError
     RedisModule_ReplyWithLongLong
     RedisModule_ReplyWithMap
@@ -116,5 +123,6 @@ required! {
     RedisModule_TryAlloc
     RedisModule_UnblockClient
     RedisModule_UnlinkKey
+    RedisModule_UnregisterCommandFilter
     RedisModule_ValueLength
 }

@@ -6,6 +6,8 @@ use std::fmt::Display;
 
 use redis_module::raw;
 
+use super::called::Called;
+use super::context::must;
 use super::guard::c_string;
 use super::string::Str;
 use crate::error::Error;
@@ -122,6 +124,14 @@ impl Reply<'_> {
     pub fn error(self, error: &Error) {
         let line = c_string(error);
         send!(self, RedisModule_ReplyWithError(line.as_ptr()));
+    }
+
+    /// Passes on the reply to an inner call, which must have been made in the client's protocol.
+    pub(in crate::server) fn relay(self, called: Called) {
+        assert!(!called.reply.is_null(), "an inner call gave no reply");
+        // SAFETY: the context and the reply are alive.
+        must(unsafe { api!(RedisModule_ReplyWithCallReply(self.0.ctx, called.reply)) });
+        self.count_sent();
     }
 
     /// Writes a whole reply to the client itself. What a waiter is told otherwise goes through a

@@ -30,6 +30,8 @@ pub enum Keys {
     None,
     First(Access),
     Every(Access),
+    /// Every other argument, from the first.
+    Pairs(Access),
     /// As many as the first argument says, right after it. Cluster routing ignores such a key spec,
     /// and ACLs skip it if they cannot parse the count, so here too the command finds the keys.
     /// Where the server does not ask it, the handler must make the checks of `keycheck`.
@@ -46,7 +48,7 @@ impl Keys {
     #[inline]
     pub(in crate::server) fn finder(self) -> Option<FindKeys> {
         match self {
-            Self::None | Self::First(_) | Self::Every(_) | Self::Names => None,
+            Self::None | Self::First(_) | Self::Every(_) | Self::Pairs(_) | Self::Names => None,
             Self::Counted(.., find) | Self::Parsed(.., find) => Some(find),
         }
     }

@@ -64,6 +64,11 @@ impl Kept {
             Keys::None => {}
             Keys::First(access) => specs.push(first(access)),
             Keys::Every(access) => specs.push(to_the_end(first(access))),
+            Keys::Pairs(access) => {
+                let mut spec = to_the_end(first(access));
+                spec.fk.range.keystep = 2;
+                specs.push(spec);
+            }
             Keys::Names => {
                 specs.push(to_the_end(after_keyword(first(Access::Write), self.text(WRITES), 1)))
             }

@@ -7,6 +7,7 @@ use redis_module::raw::{self, RedisModuleCommandArg, RedisModuleCommandKeySpec a
 
 use super::describe::{Kept, key_flags};
 use crate::error::{Error, Result};
+use crate::model::protect::Native;
 use crate::model::turn::Turn;
 use crate::server::admission::server_asks_for_keys;
 use crate::server::api::{
@@ -111,7 +112,12 @@ impl Startup {
         let flags = c_string(format_args!("{flags}{}{parsed}", flag_if(fast, " fast")));
         let (speed, blocking) =
             (if fast { "fast" } else { "slow" }, flag_if(command.syntax.can_wait(), " blocking"));
-        let categories = c_string(format_args!("{categories} {speed}{blocking}"));
+        let stands_in_for =
+            command.name.to_bytes().strip_prefix(b"cguard._").and_then(Native::named);
+        let categories = match stands_in_for {
+            Some(native) => c_string(native.acl_categories()),
+            None => c_string(format_args!("{categories} {speed}{blocking}")),
+        };
 
         let version = raw::RedisModuleCommandInfoVersion {
             version: 1,

@@ -76,7 +76,7 @@ impl Startup {
 
 /// What a callback gets as its private data.
 type Data = *mut c_void;
-type ErrorSlot = *mut *mut RedisModuleString;
+pub(super) type ErrorSlot = *mut *mut RedisModuleString;
 
 /// # Safety
 /// `data` must be what `register_setting` gave the server.
@@ -117,12 +117,8 @@ unsafe extern "C" fn set_flag(
 }
 
 unsafe extern "C" fn get_text(_: *const c_char, data: Data) -> *mut RedisModuleString {
-    // The server copies the text at once, and leaves the string to us.
-    static LAST: Mutex<Option<OwnedStr>> = Mutex::new(None);
     // SAFETY: the server passes our data back.
-    let setting = unsafe { setting(data) };
-    guarded(|| Ok(lock(&LAST).insert(OwnedStr::new(setting.text().as_bytes())).borrow().raw()))
-        .unwrap_or(null_mut())
+    give_text(|| unsafe { setting(data) }.text().into())
 }
 
 unsafe extern "C" fn set_text(
@@ -131,9 +127,23 @@ unsafe extern "C" fn set_text(
     data: Data,
     slot: ErrorSlot,
 ) -> c_int {
-    // SAFETY: the server passes our data back, and a string that outlives this call.
-    let (setting, text) = unsafe { (setting(data), Str::from_raw(text)) };
-    let Err(error) = guarded(|| setting.set_text(text.map_or(&[], Str::bytes))) else { return OK };
+    // SAFETY: the server passes our data back, a string that outlives this call, and its slot.
+    unsafe {
+        let (setting, text) = (setting(data), Str::from_raw(text));
+        report(guarded(|| setting.set_text(text.map_or(&[], Str::bytes))), slot)
+    }
+}
+
+/// The server copies the text at once, and leaves the string to us.
+pub(super) fn give_text(text: impl FnOnce() -> Vec<u8>) -> *mut RedisModuleString {
+    static LAST: Mutex<Option<OwnedStr>> = Mutex::new(None);
+    guarded(|| Ok(lock(&LAST).insert(OwnedStr::new(&text())).borrow().raw())).unwrap_or(null_mut())
+}
+
+/// # Safety
+/// `slot` must be the one that the server passed to a setting's callback.
+pub(super) unsafe fn report(outcome: Result<()>, slot: ErrorSlot) -> c_int {
+    let Err(error) = outcome else { return OK };
     let message = OwnedStr::new(error.line().trim_start_matches("ERR ").as_bytes());
     // SAFETY: the slot is writable, and the server frees what is put there.
     unsafe { *slot = std::mem::ManuallyDrop::new(message).borrow().raw() };

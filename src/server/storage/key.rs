@@ -110,6 +110,11 @@ pub struct Key<'k> {
 
 impl Key<'_> {
     #[inline]
+    pub fn context(&self) -> Context<'_> {
+        self.context
+    }
+
+    #[inline]
     pub(super) fn block<T: Stored>(&self) -> Option<*mut c_void> {
         // SAFETY: the key is open or null.
         unsafe {

@@ -1,0 +1,160 @@
+//! Keeps renaming from changing what any user may do. ACLs see only the new name.
+//!
+//! A user could lose a command, by lacking its stand-in. `CONFIG SET` then refuses the rule, and if
+//! such a user appears later, its commands are not renamed. A user could also gain one, by having
+//! only the stand-in. Writes are always run as the caller. That would be too slow for reads, so they
+//! are checked only while an audit of all users has not shown that there is no need.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::route::stand_in;
+use super::with_protector;
+use crate::error::{Error, Quoted, Result};
+use crate::model::protect::users::{self, Sample};
+use crate::model::protect::{Native, Rules};
+use crate::server::{Call, Exclusive, Incoming, OwnedStr, Server, User, warn, with_own_server};
+
+/// For the changes that no command announces, such as another module's.
+const AUDIT_PERIOD: Duration = Duration::from_secs(2);
+/// Anybody can cause an audit, so audits get only this part of the server's time, after a burst.
+const TIME_SHARE: u32 = 50;
+const BURST: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Audit {
+    /// The users who would be locked out, each with the grant that it needs.
+    lacking: BTreeMap<Vec<u8>, String>,
+    /// Nobody may run the stand-in of a read without its native command.
+    reads_are_safe: bool,
+}
+
+struct State {
+    audit: Audit,
+    /// When the next audit is due. `None` if it is due now.
+    due: Option<Instant>,
+    /// When the time that audits have taken is paid for.
+    paid_at: Option<Instant>,
+}
+
+static STATE: Exclusive<State> = Exclusive::new(State {
+    audit: Audit { lacking: BTreeMap::new(), reads_are_safe: false },
+    due: None,
+    paid_at: None,
+});
+
+impl Audit {
+    pub fn of(server: &mut Server, rules: &Rules) -> Self {
+        let Some(lines) = rules.any_active().then(|| server.acl_list()).flatten() else {
+            return Self::default();
+        };
+        let mut audit = Self { reads_are_safe: true, ..Self::default() };
+        for (name, samples) in lines.iter().filter_map(|line| users::samples(line, rules)) {
+            server.with_user(name, |user| audit.add(name, user, &samples));
+        }
+        audit
+    }
+
+    fn add(&mut self, name: &[u8], user: &User, samples: &[Sample]) {
+        for native in Native::ALL {
+            let names =
+                [native.name(), stand_in(native).name].map(|it| OwnedStr::new(it.to_bytes()));
+            let mut lacks = false;
+            for sample in samples {
+                let key = OwnedStr::new(&sample.key);
+                let [native_allowed, stand_in_allowed] = names.each_ref().map(|name| {
+                    user.may_run(
+                        &[name, &key, &key, &key].map(OwnedStr::borrow)[..native.fewest_words()],
+                    )
+                });
+                lacks |= sample.under_rule && native_allowed && !stand_in_allowed;
+                self.reads_are_safe &= !native.is_read() || native_allowed || !stand_in_allowed;
+            }
+            if lacks {
+                let grant = self.lacking.entry(name.into()).or_default();
+                grant.extend([" +", &stand_in(native).name.to_string_lossy()]);
+            }
+        }
+    }
+
+    pub fn refuse_lockouts(&self) -> Result<()> {
+        self.lacking.first_key_value().map_or(Ok(()), |(name, grant)| {
+            Err(Error::new(format_args!(
+                "the user {} would be locked out: first grant it{grant}",
+                Quoted(name)
+            )))
+        })
+    }
+
+    /// Logs each user that is newly found.
+    pub fn adopt(self) {
+        STATE.with(|state| {
+            let is_new = |(name, grant): &(_, _)| state.audit.lacking.get(*name) != Some(*grant);
+            self.lacking.iter().filter(is_new).map(describe).for_each(warn);
+            (state.audit, state.due) = (self, Some(Instant::now() + AUDIT_PERIOD));
+        });
+    }
+}
+
+fn describe((name, grant): (&Vec<u8>, &String)) -> String {
+    format!(
+        "cguard.protect is not fully in force until the user {} is granted{grant}",
+        Quoted(name)
+    )
+}
+
+/// A line for each user whose commands are not renamed.
+#[allow(dead_code)]
+pub fn complaints() -> Vec<String> {
+    STATE.with(|state| state.audit.lacking.iter().map(describe).collect())
+}
+
+/// Before a command that may change a user. The audit follows it, before its reply is sent.
+pub fn users_may_change(server: &Server) {
+    let was_settled = STATE.with(|state| {
+        state.audit.reads_are_safe = false;
+        state.due.take().is_some() || state.paid_at.is_none()
+    });
+    if was_settled {
+        server.soon(tick);
+    }
+}
+
+/// Audits the users, if that is due.
+pub fn tick(server: &mut Server) {
+    let start = Instant::now();
+    let is_due = STATE.with(|state| {
+        state.due.is_none_or(|due| due <= start)
+            && state.paid_at.is_none_or(|at| at < start + BURST)
+    });
+    if is_due {
+        let rules = with_protector(|protector| protector.rules().clone()).unwrap_or_default();
+        Audit::of(server, &rules).adopt();
+        let cost = TIME_SHARE * start.elapsed();
+        STATE.with(|state| {
+            state.paid_at = Some(state.paid_at.map_or(start, |at| at.max(start)) + cost)
+        });
+    }
+}
+
+/// False if the command's user may lack its stand-in.
+#[inline]
+pub fn may_rename(incoming: &Incoming) -> bool {
+    STATE.with(|state| state.audit.lacking.is_empty() || has_its_grant(&state.audit, incoming))
+}
+
+#[cold]
+fn has_its_grant(audit: &Audit, incoming: &Incoming) -> bool {
+    let user =
+        incoming.client().and_then(|client| with_own_server(|it| it.user_of_client(client))?);
+    user.is_some_and(|name| !audit.lacking.contains_key(&name))
+}
+
+/// Refuses a caller who may not run the native read. A waiter was checked when it arrived.
+#[inline]
+pub fn check_read(call: &mut Call, native: Native) -> Result<()> {
+    match STATE.with(|state| state.audit.reads_are_safe) || call.is_waiter() {
+        true => Ok(()),
+        false => call.check_may_read_with(native.name()),
+    }
+}

@@ -1,0 +1,104 @@
+//! What `GET` and `MGET` become under a rule.
+
+use super::{Seen, access, visit, with_protector};
+use crate::error::{Error, Result};
+use crate::model::protect::{Native, Visit};
+use crate::server::{Access, Arg, Call, Command, Keys, Role, Str, Syntax};
+
+pub const GET: Command = Command {
+    name: c"cguard._get",
+    summary: "Internal: GET, for a key under a rule of cguard.protect.",
+    complexity: "O(1)",
+    role: Role::Read,
+    keys: Keys::First(Access::Read),
+    syntax: Syntax::plain(&[Arg::KEY]),
+    run: get,
+};
+
+pub const MGET: Command = Command {
+    name: c"cguard._mget",
+    summary: "Internal: MGET, for keys under a rule of cguard.protect.",
+    complexity: "O(N) in the number of keys",
+    role: Role::Read,
+    keys: Keys::Every(Access::Read),
+    syntax: Syntax::plain(&[Arg::KEY.multiple()]),
+    run: mget,
+};
+
+fn get(call: &mut Call) -> Result<()> {
+    access::check_read(call, Native::Get)?;
+    let name = call.args[1];
+    match send_value(call, name) {
+        Outcome::Sent => {}
+        Outcome::WrongType => return Err(Error::wrong_type()),
+        Outcome::Missing(Some(visit)) if waits(call, name, visit) => {}
+        Outcome::Missing(visit) => miss(call, visit),
+    }
+    Ok(())
+}
+
+fn mget(call: &mut Call) -> Result<()> {
+    access::check_read(call, Native::Mget)?;
+    let names = &call.args[1..];
+    call.reply.array(names.len());
+    for &name in names {
+        match send_value(call, name) {
+            Outcome::Sent => {}
+            Outcome::WrongType => call.reply.nil(),
+            Outcome::Missing(visit) => miss(call, visit),
+        }
+    }
+    Ok(())
+}
+
+enum Outcome<'a> {
+    Sent,
+    WrongType,
+    Missing(Option<Visit<'a>>),
+}
+
+/// Replies with the key's value, or with nil if this reader is to refresh it.
+#[inline(always)]
+fn send_value<'a>(call: &mut Call, name: Str<'a>) -> Outcome<'a> {
+    let (visit, reply, is_waiter) = (visit(call, name), call.reply, call.is_waiter());
+    let key = call.server.read(name);
+    let (value, expires_at) = match Seen::of(&key, visit) {
+        Seen::Nothing => return Outcome::Missing(visit),
+        Seen::WrongType => return Outcome::WrongType,
+        Seen::Value(value, expires_at) => (value, expires_at),
+    };
+    let refreshes = visit.and_then(|visit| {
+        with_protector(|protector| {
+            let may_be_picked = || !is_waiter && key.context().may_block();
+            !protector.plain_hit(visit.rule, expires_at - visit.now)
+                && protector.refreshes_early(visit, value.bytes, expires_at, may_be_picked)
+        })
+    });
+    match value.shared {
+        _ if refreshes == Some(true) => reply.nil(),
+        Some(string) => reply.string(string),
+        None => reply.bytes(value.bytes),
+    }
+    Outcome::Sent
+}
+
+fn miss(call: &Call, visit: Option<Visit>) {
+    visit.map(|visit| with_protector(|protector| protector.miss(visit)));
+    call.reply.nil();
+}
+
+fn waits(call: &mut Call, name: Str, visit: Visit) -> bool {
+    let is_waiter = call.is_waiter();
+    let Some(Some(longest)) = with_protector(|protector| protector.wait(visit, is_waiter)) else {
+        return false;
+    };
+    // The fill's invalidation would reach a tracking client before the value, which it would then
+    // keep for good.
+    let waits = (is_waiter || !call.server.caller_tracks()) && call.wait(name, longest, None);
+    with_protector(|protector| match (is_waiter, waits) {
+        (false, true) => protector.wait_began(visit),
+        (true, false) => protector.wait_ran_out(visit),
+        (false, false) | (true, true) => {}
+    });
+    waits
+}

@@ -1,0 +1,96 @@
+//! What a rule does to a read: early refresh, and waiting for another reader's load.
+
+use super::loads::{Load, Version};
+use super::{Protector, RuleId, Visit};
+use crate::model::time::Millis;
+
+impl Protector {
+    /// Counts a hit on a value that is too far from its expiry for a refresh. Most reads end here.
+    #[inline]
+    pub fn plain_hit(&mut self, rule: RuleId, expires_in: Millis) -> bool {
+        let progress = &mut self.progress[rule];
+        let plain = expires_in > progress.load_times.longest_lead();
+        progress.counters.hits += u64::from(plain);
+        plain
+    }
+
+    /// Counts a read of a value, and says whether this reader gets nil instead, so that it reloads.
+    pub fn refreshes_early(
+        &mut self,
+        visit: Visit,
+        value: &[u8],
+        expires_at: Millis,
+        may_be_picked: impl FnOnce() -> bool,
+    ) -> bool {
+        let picked =
+            self.protects(visit.rule) && self.pick(visit, value, expires_at, may_be_picked);
+        let counters = self.counters(visit);
+        *if picked { &mut counters.early_refreshes } else { &mut counters.hits } += 1;
+        picked
+    }
+
+    fn pick(
+        &mut self,
+        visit: Visit,
+        value: &[u8],
+        expires_at: Millis,
+        may_be_picked: impl FnOnce() -> bool,
+    ) -> bool {
+        let (name, now) = (self.hash(visit.name), visit.now);
+        let lead = self.lead(visit.rule, name);
+        if expires_at - now > lead {
+            return false;
+        }
+        let mut record = self.record(visit, name, Some(expires_at));
+        // A reader gets half the lead to write, which leaves the other half to a second one.
+        let under_way = record.load.is_some_and(|load| now <= load.last_nil + lead / 2);
+        if under_way || now < record.rests_until || !may_be_picked() {
+            return false;
+        }
+        let load = record.load.get_or_insert(Load::new(now));
+        load.last_nil = now;
+        load.replaces = Some(Version { expires_at, digest: self.digest(value) });
+        self.store(visit, name, record)
+    }
+
+    /// Counts a nil for a key that has no value, and opens its load.
+    pub fn miss(&mut self, visit: Visit) {
+        let name = self.hash(visit.name);
+        let mut record = self.record(visit, name, None);
+        let shared = record.load.is_some();
+        let load = record.load.get_or_insert(Load::new(visit.now));
+        (load.last_nil, load.shared) = (visit.now, shared);
+        self.store(visit, name, record);
+        let counters = self.counters(visit);
+        counters.misses += 1;
+        counters.duplicate_loads += u64::from(shared);
+    }
+
+    /// How long a reader of a key that has no value should wait for another's load, if at all.
+    pub fn wait(&mut self, visit: Visit, waits_already: bool) -> Option<Millis> {
+        let longest = self.rules.all()[visit.rule].wait;
+        let paused = self.progress[visit.rule].wait_pause.left(visit.now) > 0;
+        if longest == 0 || paused || !self.protects(visit.rule) {
+            return None;
+        }
+        let name = self.hash(visit.name);
+        let load = self.record(visit, name, None).load?;
+        // A load that is overdue has probably found no row. One that a delete overtook may bring a
+        // row that is older than this reader could have seen by itself.
+        let overdue = visit.now > load.last_nil + longest.max(self.lead(visit.rule, name));
+        (waits_already || !(overdue || load.overtaken)).then_some(longest)
+    }
+
+    pub fn wait_began(&mut self, visit: Visit) {
+        let name = self.hash(visit.name);
+        let mut record = self.record(visit, name, None);
+        record.load.iter_mut().for_each(|load| load.shared = true);
+        self.store(visit, name, record);
+        self.counters(visit).waits += 1;
+    }
+
+    pub fn wait_ran_out(&mut self, visit: Visit) {
+        self.counters(visit).wait_timeouts += 1;
+        self.progress[visit.rule].wait_pause.begin(visit.now);
+    }
+}
