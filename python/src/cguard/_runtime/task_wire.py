@@ -84,6 +84,8 @@ class TaskWire(asyncio.BufferedProtocol):
     def close(self) -> None:
         self._fail(Broken("the connection was closed"))
 
+    interrupt = close
+
     def _tick(self) -> None:
         self._silent_ticks += 1
         self._ticking = bool(self._owed)

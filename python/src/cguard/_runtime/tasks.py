@@ -153,6 +153,7 @@ class Tasks:
 
     async def close(self) -> None:
         while others := self._running - {asyncio.current_task()}:
+            await asyncio.sleep(0)  # A task that is cancelled before it starts never runs its `finally`.
             for task in others:
                 task.cancel()
             await asyncio.gather(*others, return_exceptions=True)

@@ -1,5 +1,6 @@
 """A connection that one thread at a time blocks on."""
 
+import contextlib
 import select
 import socket
 from collections.abc import Callable, Sequence
@@ -81,6 +82,10 @@ class ThreadWire:
                 raise Broken("the server closed the connection")
             reader.feed(data)
         return reply
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError):  # Not a TLS socket's own method, which is unsafe during a read.
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._closed = True

@@ -58,6 +58,9 @@ class Wire(Protocol):
     async def poll(self, seconds: float) -> Any:
         """The next reply or push message, or PENDING after this much silence."""
 
+    def interrupt(self) -> None:
+        """End another caller's `poll`, and the connection."""
+
     def close(self) -> None: ...
 
 

@@ -1,5 +1,6 @@
 """Keeps callers away from a server while it is unwell, and watches for its return."""
 
+import contextlib
 import enum
 import threading
 import time
@@ -69,7 +70,10 @@ class Breaker:
             self._tripped_at, self._diagnosed = time.monotonic(), self._runtime.event()
         log.warning("Redis at %s is %s: %s", self._name, health.value, self._cause)
         self._pool.reset()
-        self._runtime.spawn(self._probe_until_up, "breaker")
+        try:
+            self._runtime.spawn(self._probe_until_up, "breaker")
+        except RuntimeError:  # No thread can be started just now, so callers have to be the probe.
+            self.health = Health.UP
 
     async def serves_reads(self) -> bool:
         """A write pause looks like a frozen server at first. The probe can tell within a few round trips."""
@@ -85,10 +89,11 @@ class Breaker:
         """In the background, so that no caller is ever the probe."""
         recovered = self._runtime.event()
         while not (self.closed or recovered.is_set()):
-            self._on_trouble()
             done, self._alarm = self._runtime.event(), self._runtime.event()
-            self._runtime.spawn(partial(self._probe, done, recovered), "probe")
-            await done.wait(HUNG_PROBE)
+            with contextlib.suppress(RuntimeError):
+                self._on_trouble()
+                self._runtime.spawn(partial(self._probe, done, recovered), "probe")
+                await done.wait(HUNG_PROBE)
             if not (self.closed or recovered.is_set()):
                 await self._alarm.wait(PROBE_PERIOD)
 

@@ -10,23 +10,22 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from cguard._runtime import PENDING, Command, Wire
 from cguard._runtime.wire import CHUNK, Broken, Silent, error_code, pack, unpack
-from cguard._transport.breaker import PROBE_PERIOD, Breaker, Health, health_shown_by
+from cguard._transport.breaker import Breaker, Health, health_shown_by
 from cguard._transport.contract import Context, checked
 from cguard._transport.dialer import Dialer, is_misconfiguration
 from cguard._transport.lane import Lane
 from cguard._transport.pool import Pool
 from cguard._transport.source import Address, Source
+from cguard._transport.waits import Waits
 from cguard.errors import Unavailable
 
 POLL_PERIOD = 0.02
-MAX_WAIT = 60
 
 
 class NoLogin(Exception):
@@ -47,10 +46,9 @@ class Node:
         self.connect = self.dialer.connect
         self.pool = Pool(self.dialer, context)
         self.breaker = Breaker(self.name, self.dialer, self.pool, context, on_trouble, on_recovery)
-        self._runtime, self._limits, self._dialect = context
+        self._runtime, self._dialect = context.runtime, context.dialect
         self._lanes: dict[tuple[bool, bool], Lane] = {}
-        self._waits = self._runtime.slots(self._limits.waiting_connections)
-        self._checked_at = 0.0
+        self._waits = Waits(self.pool, self.breaker, self.run, context)
         if self._runtime.is_async:
             self.submit = self._lane(reads_only=False, urgent=False, alone=False).submit
 
@@ -155,64 +153,29 @@ class Node:
 
     def _on_unwanted(self, command: Command | bytes, reply: Any) -> None:
         """Gives back what was granted, and lets callers who gave up early open the breaker too."""
-
-        async def undo() -> None:
-            with contextlib.suppress(Exception):
-                await self.run(commands, urgent=True)
-
         command = unpack(command) if isinstance(command, bytes) else command
         if isinstance(reply, Exception):
             with contextlib.suppress(Exception):
                 self.judge(command, reply)
         elif commands := list(self._dialect.undo(command, reply)):
-            self._runtime.spawn(undo, "undo")
+            self.run_soon(commands)
+
+    def run_soon(self, commands: Sequence[Command]) -> None:
+        """In the background, where only the breaker sees what comes of them."""
+
+        async def run() -> None:
+            with contextlib.suppress(Exception):
+                await self.run(commands, urgent=True)
+
+        self._runtime.spawn(run, "command")
 
     async def wait(self, commands: Sequence[Command], seconds: float) -> Any:
         """Let the last command wait in the server, on a connection of its own. Without one, poll once."""
-        if seconds >= 0.001 and self.breaker.health is Health.UP and await self._waits.acquire(0):
-            try:
-                if wire := await self.pool.detach(min(seconds, self._limits.timeout / 8)):
-                    return self.judge(commands[-1], await self._wait_on(wire, commands, seconds))
-            finally:
-                self._waits.release()
         if self.breaker.health is Health.UP:
+            if (reply := await self._waits.wait(commands, seconds)) is not PENDING:
+                return self.judge(commands[-1], reply)
             await self._runtime.sleep(min(seconds, POLL_PERIOD))
         return (await self.run(commands))[-1]
-
-    async def _wait_on(self, wire: Wire, commands: Sequence[Command], seconds: float) -> Any:
-        """A wait is silent, as a frozen or paused server is, so that is checked on another connection."""
-        *preamble, command = commands
-        generation, reply = self.pool.generation, PENDING
-        seconds, period = round(min(seconds, MAX_WAIT), 3), min(PROBE_PERIOD, self._limits.timeout / 8)
-        try:
-            if preamble and isinstance(failure := (await wire.exchange(preamble))[-1], Exception):
-                return failure
-            wire.send(self._dialect.with_wait(command, seconds))
-            deadline = time.monotonic() + seconds + self._limits.timeout
-            while (reply := await wire.poll(period)) is PENDING:
-                if self.breaker.health is not Health.UP:
-                    return self.breaker.refusal()
-                if time.monotonic() > deadline:
-                    return Silent("no reply to a wait that is over")
-                self.check_soon(self._dialect.idle_write(self._dialect.key_of(command)), period)
-            return reply
-        finally:
-            reusable = reply is not PENDING and generation == self.pool.generation
-            self.pool.adopt(wire) if reusable else wire.close()
-
-    def check_soon(self, command: Command, period: float) -> None:
-        """Send a command in the background, for the breaker to see what happens. At most one in `period`."""
-
-        async def check() -> None:
-            try:
-                with contextlib.suppress(Exception):
-                    await self.run([command], urgent=True)
-            finally:
-                self._checked_at = time.monotonic()
-
-        if self.breaker.health is Health.UP and time.monotonic() > self._checked_at + period:
-            self._checked_at = float("inf")
-            self._runtime.spawn(check, "check")
 
     def close(self) -> None:
         self.breaker.closed = True

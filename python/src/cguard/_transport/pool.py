@@ -137,8 +137,8 @@ class Pool:
             self._open.add(wire)
             self.give_back(wire)
             if len(self._open) > self._limits.connections + 1 and not self._trimming:
-                self._trimming = True
                 self._runtime.spawn(self._trim, "pool")
+                self._trimming = True
 
     async def _trim(self) -> None:
         """Closes what a burst of waits has left, late enough that the next burst can use it."""
@@ -172,8 +172,9 @@ class Pool:
         turn.served.set()
 
     def _dial_soon(self) -> Event:
-        self._dials.add(done := self._runtime.event())
-        self._runtime.spawn(partial(self._dial, done), "connect")
+        """With the lock held, so that the job cannot end before it is counted."""
+        self._runtime.spawn(partial(self._dial, done := self._runtime.event()), "connect")
+        self._dials.add(done)
         return done
 
     async def _dial(self, done: Event) -> None:
@@ -191,7 +192,6 @@ class Pool:
                 while self._queue and hopeless and not self._open:
                     self._end_turn(error)
         finally:
-            self._dials.discard(done)
             done.set()
 
     def reset(self) -> None:

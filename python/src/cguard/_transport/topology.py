@@ -40,7 +40,7 @@ class Topology:
         self._listed: list[Node] = []
         self._tried = self._runtime.event()
         self._problem: Exception | None = None
-        self._refreshed_at = 0.0
+        self._refreshed_at = self._swept_at = 0.0
         self._refreshing = self._closed = False
 
     @property
@@ -125,8 +125,10 @@ class Topology:
         if self._slots or self._sentinels:
             self.refresh_soon()
         # The other nodes may be out of reach too. Tried together, they cost callers one more timeout in all.
-        for node in self.primaries() if self._slots else ():
-            node.check_soon((b"PING",), REFRESH_PERIOD)
+        if self._slots and time.monotonic() > self._swept_at + REFRESH_PERIOD:
+            self._swept_at = time.monotonic()
+            for node in self.primaries():
+                node.run_soon([(b"PING",)])
 
     def keep_fresh(self) -> None:
         """For the local cache, whose hits send nothing that could be redirected."""
@@ -136,11 +138,14 @@ class Topology:
     def refresh_soon(self) -> None:
         if not (self._refreshing or self._closed):
             self._refreshing = True
-            self._runtime.spawn(self._refresh_in_background, "topology")
+            try:
+                self._runtime.spawn(self._refresh_in_background, "topology")
+            except RuntimeError:  # No thread can be started just now.
+                self._refreshing = False
 
     async def _refresh_in_background(self) -> None:
         try:
-            await self.refresh()
+            await self._refresh()
             self._problem = None
         except Exception as error:
             if self._problem is None:
@@ -158,7 +163,7 @@ class Topology:
         if not (known or is_misconfiguration(self._problem)):
             self.refresh_soon()  # Or the first call after Redis has come up would still find it down.
 
-    async def refresh(self) -> None:
+    async def _refresh(self) -> None:
         if self._sentinels:
             return self._adopt(self._node(await self._sentinels.find_primary()), [])
         problem: Exception = Unavailable("no node of the cluster knows of any slot")
@@ -189,7 +194,7 @@ class Topology:
     def _adopt(self, primary: Node | None, slots: Slots) -> None:
         changed = (primary, slots) != (self.primary, self._slots)
         self._slots, self.primary = slots, primary
-        kept = {*self.primaries(), *self._listed}
+        kept = {*self.primaries(), *(node for node in self._listed if node.breaker.health is Health.UP)}
         for address, node in list(self._nodes.items()):
             if node not in kept or self._closed:
                 self._nodes.pop(address, None)
