@@ -6,7 +6,7 @@
 # make test-valgrind          the module's suite with the server under valgrind
 # make fuzz [SECONDS=60]      fuzz the parsers and the decoders
 # make soak [SECONDS=600]     every command for a long time, watching memory
-# make lint                   formatting, clippy, ruff and mypy
+# make lint                   formatting, clippy, ruff, the client's layers and mypy
 # make bench [ARGS=--help]    server CPU and throughput, beside the alternatives
 # make demo                   an incident replayed with and without cguard
 #
@@ -89,6 +89,7 @@ lint: need-compiler $(VENV)
 	cargo clippy --all-targets -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/mypy --python-version 3.10 python
 

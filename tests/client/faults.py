@@ -13,7 +13,7 @@ from cguard import Unavailable
 from harness import wait_until
 
 BRIEF = {"timeout": 0.4}
-"""The default timeout, for tests of outages."""
+"""A short timeout, for tests of outages."""
 
 
 @contextlib.contextmanager
@@ -94,9 +94,9 @@ class Proxy:
             while (data := server.recv(1024 if self.trickles else 65536)) and "cut" not in marks:
                 if self.trickles:
                     time.sleep(0.01)
-                if "tracking" not in marks:
+                if "tracking" not in marks and b"proto" not in data:
                     self.replies_pass.wait()
-                elif self.mute_pushes:
+                elif "tracking" in marks and self.mute_pushes:
                     continue
                 client.sendall(data)
         _hang_up(client, server)

@@ -161,7 +161,7 @@ def test_one_guard_serves_one_loop_after_another(r, app):
 
 def test_an_undelivered_invalidation_reaches_the_other_loops(start, app):
     r = start()
-    guard = app.guard(r.server, local=600)
+    guard = app.guard(r.server, BRIEF, local=600)
     r.server.kill()
     wait_until(lambda: guard.get("k", lambda: "old") and guard.stats["get"].local_hits)
 
@@ -175,7 +175,7 @@ def test_an_undelivered_invalidation_reaches_the_other_loops(start, app):
 
 def test_closing_ends_every_task_and_gives_back_the_leases_of_refreshes(r, app):
     settings = {"refresh_workers": 1, "close_wait": 0.01}
-    guard, origin = app.guard(r.server, settings, lease=600, local=600), Origin(held=True)
+    guard, origin = app.guard(r.server, settings, lease=600, local=600, background=True), Origin(held=True)
     guard.filter("ids").keep(lambda: [1])
     for key in ("running", "queued"):
         r.store_stale(key, 1)

@@ -76,7 +76,7 @@ def test_a_key_of_the_wrong_type_leaves_no_lease_on_the_others(r, guard):
 
 def test_stale_keys_are_refreshed_behind_or_along_with_the_missing(r, guard):
     r.store_stale("a", '"old"')
-    assert guard.get_many(["a"], upper) == {"a": "old"}
+    assert guard.get_many(["a"], upper, background=True) == {"a": "old"}
     wait_until(lambda: r.peek("a").value == '"A"')
     r.store_stale("a", '"old"')
     assert guard.get_many(["a", "b"], upper) == {"a": "A", "b": "B"}

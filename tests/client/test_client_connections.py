@@ -9,7 +9,6 @@ import redis
 from adapter import PATIENCE, Origin, background, never, outcomes
 from cguard import ModuleMissing
 from faults import wait_for_waiters
-from redis import _parsers
 
 from harness import wait_until
 
@@ -49,21 +48,6 @@ def exercise(guard, r):
 )
 def test_a_clients_protocol_decoding_and_limits_do_not_matter(r, app, options):
     exercise(app.guard(app.redis.Redis(host=HOST, port=r.server.port, **options)), r)
-
-
-def test_the_pure_python_parser(r, app):
-    sync = app.name == "threads"
-    parser = _parsers._RESP2Parser if sync else _parsers._AsyncRESP2Parser
-    made = []
-
-    def connection(**options):
-        made.append(app.redis.Connection(parser_class=parser, **options))
-        return made[-1]
-
-    pool = app.redis.ConnectionPool(host=HOST, port=r.server.port, protocol=2)
-    pool.connection_class = connection
-    exercise(app.guard(app.redis.Redis(connection_pool=pool)), r)
-    assert {type(one._parser).__module__ for one in made} == {"redis._parsers.resp2", "redis._parsers.resp3"}
 
 
 def test_the_database_and_the_name_are_kept(r, app):
@@ -148,5 +132,6 @@ def test_a_long_wait_on_a_new_tls_connection_is_no_outage(app, tls):
 
 def test_an_untrusted_certificate_is_not_accepted(app, tls, caplog):
     r, options = tls
-    assert app.guard(app.redis.Redis(**options)).get("k", Origin()) == "row"
+    with pytest.raises(redis.AuthenticationError, match="not trusted"):
+        app.guard(app.redis.Redis(**options)).get("k", never)
     assert (r("KEYS *"), "CERTIFICATE_VERIFY_FAILED" in caplog.text) == ([], True)

@@ -58,7 +58,7 @@ def test_a_forked_child_has_its_own_connections_and_leaves_the_parents_alone(r, 
 
 def test_closing_lets_refreshes_finish(r, app):
     keys, origin = [f"k:{n}" for n in range(10)], Origin(held=True)
-    guard = app.guard(r.server, {"close_wait": PATIENCE}, lease=600)
+    guard = app.guard(r.server, {"close_wait": PATIENCE}, lease=600, background=True)
     for key in keys:
         r.store_stale(key, '"old"')
         assert guard.get(key, origin) == "old"
@@ -76,7 +76,7 @@ import atexit, threading, cguard
 ending = threading.Event()
 atexit.register(ending.set)
 guard = cguard.Guard.from_url({r.server.url!r}, cguard.Settings(timeout=30, close_wait=30))
-print(guard.get("k", lambda: ending.wait() and "new", ttl=600))
+print(guard.get("k", lambda: ending.wait() and "new", ttl=600, background=True))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "old\n"
     assert r.peek("k").value == '"new"'

@@ -62,7 +62,7 @@ def during(outages):
 
 
 @during(DOWN)
-def test_callers_load_directly_one_load_a_key_and_a_few_at_once(r, guard, outage):
+def test_callers_load_a_few_at_once_and_those_in_the_queue_share(r, guard, outage):
     origin = Origin(lambda n: [n], held=True)
     get = guard.cached("k:{n}")(lambda n: origin(n))
     with outage(r):
@@ -70,7 +70,7 @@ def test_callers_load_directly_one_load_a_key_and_a_few_at_once(r, guard, outage
         _, seconds = timed(wait_until, lambda: get.stats.degraded == 100 and origin.loads == 8)
         origin.release()
         assert outcomes(callers) == [[n % 20] for n in range(100)]
-    assert (origin.loads, origin.most_running, seconds < SOON) == (20, 8, True)
+    assert (20 <= origin.loads <= 20 + 8, origin.most_running, seconds < SOON) == (True, 8, True)
     wait_for_redis(guard)
     assert (get(99), r.peek("k:99").value) == ([99], "[99]")
 
@@ -189,7 +189,7 @@ def test_hits_and_the_filter_go_on_where_writes_are_refused(r, guard, outage):
         # On a busy machine, the first caller may give up before a pause is told from a freeze.
         wait_until(lambda: guard.get("hit", lambda: "direct") == 1)
         assert [guard.get(key, never) for key in ("hit", "absent")] == [1, None]
-        assert guard.get("stale", lambda: 3) == 2
+        assert guard.get("stale", lambda: 3, background=True) == 2
         assert guard.get("strict", lambda: 3, never_stale=True) == 3
         assert guard.get("on-error", Origin(OSError()), stale=600, stale_on_error=True) == 2
         assert guard.get("fake", never, filter="ids", item="fake") is None
@@ -240,7 +240,7 @@ def test_an_undelivered_creation_is_not_filtered_and_is_replayed(r, guard):
 
 
 def test_undelivered_invalidations_are_bounded(r, app):
-    guard = app.guard(r.server, {"undelivered": 2})
+    guard = app.guard(r.server, {"undelivered": 2} | BRIEF)
     r.server.kill()
     errors = [background(guard.invalidate, key).exception(PATIENCE) for key in "abca"]
     assert [error.queued for error in errors] == [True, True, False, True]

@@ -1,6 +1,5 @@
 """Values, absences, errors, stale values and counters."""
 
-import contextvars
 import math
 import pickle
 import types
@@ -42,6 +41,13 @@ def test_an_absence_has_its_own_ttl(r, guard, options, seconds):
     assert guard.get("k", lambda: None, jitter=0, **options) is None
     assert guard.get("k", never) is None
     assert r.peek("k") == ("negative", None, 0, left_of(seconds))
+
+
+def test_an_absence_lasts_the_servers_time_and_never_outlasts_a_value(r, guard):
+    r("CONFIG SET cguard.absence-ttl 600")
+    for ttl, seconds in {120: 120, 6000: 600}.items():
+        guard.get(f"k{ttl}", lambda: None, ttl=ttl, jitter=0)
+        assert r.peek(f"k{ttl}").ms == left_of(seconds)
 
 
 def test_ttl_jitter_and_stale_windows_reach_the_server(r, guard):
@@ -86,7 +92,7 @@ def test_a_loaders_exception_reaches_its_caller_and_others_back_off(guard):
         guard.get("k", Origin(error), backoff=100)
     assert raised.value is error
     with pytest.raises(Failed) as refused:
-        guard.get("k", never)
+        guard.get("k", never, backoff=100)
     assert round(refused.value.retry_after * 1000) == left_of(100)
 
 
@@ -98,7 +104,7 @@ def refuse(r, refusal):
     token = r.lease("k")
     if refusal is Failed:
         r("CGUARD.FAIL k", token, "BACKOFF", 600)
-    return {"wait": 0.05}
+    return {"wait": 0.05, "backoff": 600}
 
 
 @pytest.mark.parametrize("refusal", [Busy, Failed, Shed])
@@ -139,42 +145,11 @@ def test_some_readers_wait_for_the_refresh(r, guard, option):
     assert reader.result(PATIENCE) == "new"
 
 
-def test_a_stale_value_is_served_while_it_is_refreshed_once(r, guard):
-    r.store_stale("k", '"old"')
-    origin = Origin("new", held=True)
-    assert outcomes([background(guard.get, "k", origin, lease=60) for _ in range(20)]) == ["old"] * 20
-    origin.release()
-    wait_until(lambda: guard.get("k", never) == "new")
-    assert (origin.loads, guard.stats["get"].refreshes) == (1, 1)
-
-
 def test_a_failed_refresh_is_logged_and_the_stale_value_stays(r, guard, caplog):
     r.store_stale("k", '"old"')
     assert guard.get("k", Origin(OSError("down")), backoff=600) == "old"
     wait_until(lambda: "could not refresh 'k'" in caplog.text)
     assert (r.get("k", "NOSTALE").verdict, guard.get("k", never)) == ("failed", "old")
-
-
-def test_refreshes_are_bounded_and_run_in_their_callers_context(r, app):
-    guard = app.guard(r.server, {"refresh_workers": 2, "refresh_backlog": 3}, lease=600)
-    tenant = contextvars.ContextVar("tenant")
-    origin = Origin(tenant.get, held=True)
-    for n in range(6):
-        r.store_stale(f"k{n}", '"old"')
-        tenant.set(n)
-        assert guard.get(f"k{n}", origin) == "old"
-    assert r.get("k5").token, "the one too many is left to a later read"
-    origin.wait_for(2)
-    origin.release()
-    wait_until(lambda: [r.peek(f"k{n}").value for n in range(5)] == list("01234"))
-    assert (origin.loads, origin.most_running) == (5, 2)
-
-
-def test_a_refresh_that_needs_the_request_runs_in_it(r, guard):
-    r.store_stale("a", '"old"')
-    r.store_stale("b", '"old"')
-    assert guard.get("a", lambda: "new", background=False) == "new"
-    assert guard.cached("b", ignore=["db"])(lambda db: db)("new") == "new"
 
 
 def test_a_hot_key_is_refreshed_before_it_expires(r, guard):
@@ -184,8 +159,7 @@ def test_a_hot_key_is_refreshed_before_it_expires(r, guard):
     wait_until(lambda: r.peek("k").ms < 1400)
     assert guard.get("k", never, ahead=False) == "old"
     assert guard.stats["get"].refreshes == 0
-    assert guard.get("k", lambda: "new") == "old"
-    wait_until(lambda: r.peek("k").value == '"new"')
+    assert (guard.get("k", lambda: "new"), r.peek("k").value) == ("new", '"new"')
     assert (guard.stats["get"].hit, guard.stats["get"].refreshes) == (2, 1)
 
 

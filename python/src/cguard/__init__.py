@@ -1,13 +1,13 @@
 """A client for the cguard Redis module. `cguard.asyncio.Guard` is the same, awaited."""
 
+from cguard._api.guard import Cached, Filter, Guard, Lock
+from cguard._api.options import Options
 from cguard._api.serializer import Json, Serializer
-from cguard._filter import FilterInfo, Keeper
-from cguard._guard import Cached, Filter, Guard, Lock
-from cguard._policy import Options
-from cguard._server import Admission
-from cguard._settings import Settings
-from cguard._stats import Stats
-from cguard._warm import Warmed
+from cguard._cache.keeper import Keeper
+from cguard._cache.settings import Settings
+from cguard._cache.stats import Stats
+from cguard._cache.warm import Warmed
+from cguard._protocol import Admission, FilterInfo
 from cguard.errors import (
     Busy,
     CguardError,

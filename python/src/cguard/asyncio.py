@@ -7,18 +7,25 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import redis.asyncio
 
-from cguard import _server
+from cguard._api.base import NO_ITEM, BaseFilter, BaseGuard, item_of, loader, read_of
+from cguard._api.cached import CachedFunction
 from cguard._api.keys import Key, item_bytes, to_bytes
-from cguard._base import NO_ITEM, BaseGuard, CachedFunction, item_of, read_of
-from cguard._engine import Engine
-from cguard._filter import BaseFilter, FilterInfo, Keeper, RebuildOptions
-from cguard._lock import BaseLock
-from cguard._policy import Options, Unpack
-from cguard._settings import Settings
-from cguard._source import client_at, source_of
-from cguard._stats import Stats
-from cguard._tasks import Tasks
-from cguard._warm import Warmed
+from cguard._api.options import Around, Options, Unpack
+from cguard._api.serializer import serializer_for
+from cguard._cache import server
+from cguard._cache.asker import CANNOT_LEASE
+from cguard._cache.engine import Engine
+from cguard._cache.filter import RebuildOptions
+from cguard._cache.flow import Flow
+from cguard._cache.keeper import Keeper
+from cguard._cache.lock import BaseLock
+from cguard._cache.read import Policy, Read
+from cguard._cache.settings import Settings
+from cguard._cache.stats import Stats
+from cguard._cache.warm import Warmed
+from cguard._protocol import HIT, Admission, FilterInfo
+from cguard._runtime.tasks import Tasks
+from cguard._transport import client_at, source_of
 
 __all__ = ["Cached", "Filter", "Guard", "Lock"]
 
@@ -64,13 +71,19 @@ class Filter(BaseFilter):
         return await self._flow().rebuild(ids, options)
 
     def keep(
-        self, ids: IdsFunction, *, every: float = 86400, check: float = 1, **options: Unpack[RebuildOptions]
+        self,
+        ids: IdsFunction,
+        *,
+        every: float = 86400,
+        check: float = 1,
+        around: Around | None = None,
+        **options: Unpack[RebuildOptions],
     ) -> Keeper:
         """Needs a running event loop."""
-        return Keeper(self._flow(), ids, every, check, options)
+        return self._keep(ids, every, check, around, options)
 
     async def add(self, *ids: object) -> None:
-        await self._flow().add([item_bytes(item) for item in ids])
+        await self._addition(ids)()
 
     async def info(self) -> FilterInfo | None:
         return await self._flow().info()
@@ -99,6 +112,39 @@ class Guard(BaseGuard):
             self._engines.pop(ended, None)
         return self._new_engine(loop, Tasks())
 
+    async def _get(
+        self,
+        key: bytes,
+        policy: Policy,
+        serializer: Any,
+        item: bytes | None,
+        describe: Callable[..., Read],
+        *details: Any,
+    ) -> Any:
+        """The hit path, as in `cguard.Guard`."""
+        engine, reply = self._engines.get(asyncio.get_running_loop()) or self._engine(), None
+        if policy.local:
+            if copy := engine.local.find(key, policy.local, serializer):
+                policy.stats.local_hits += 1
+                return copy()
+        elif not self._pending and (engine.router.topology.primary or not policy.names_other_keys):
+            fields = (len(key), key) if item is None else (len(key), key, len(item), item)
+            try:
+                reply = await engine.router.call_packed(key, policy.packed_read % fields)
+            except CANNOT_LEASE as error:
+                reply = error
+            else:
+                if reply[0] == HIT and not reply[2]:
+                    try:
+                        value = serializer.loads(reply[1])
+                    except Exception:
+                        pass  # The flow deals with it.
+                    else:
+                        policy.stats.hit += 1
+                        return value
+        read = describe(key, policy, serializer, item, *details)
+        return (await Flow(engine, read).run(reply))[key]
+
     def cached(
         self,
         template: str,
@@ -115,16 +161,14 @@ class Guard(BaseGuard):
                     f"{function!r} is not async, and would block the event loop: use cguard.Guard"
                 )
             cached = CachedFunction(self, function, template, item, ignore, soft, hold, options)
-            key_of, policy, stats = cached.key_of_call, cached.policy, cached.stats
+            get, key_of, item_of = self._get, cached.key_of_call, cached.item_of_call
+            policy, serializer, describe = cached.policy, cached.serializer, cached.read
 
             async def call(*args: Any, **kwargs: Any) -> Any:
-                key, engine = key_of(*args, **kwargs), self._engine()
-                if policy.local and (copy := engine.local.find(key, policy)):
-                    stats.local_hits += 1
-                    return copy()
-                return await engine.reader.get(cached.read(engine, key, args, kwargs))
+                item = item_of(*args, **kwargs) if item_of else None
+                return await get(key_of(*args, **kwargs), policy, serializer, item, describe, args, kwargs)
 
-            return cached.attach(call, lambda flow: flow)
+            return cached.attach(call, lambda flow: flow, lambda job: job())
 
         return decorate
 
@@ -136,12 +180,12 @@ class Guard(BaseGuard):
         item: object = NO_ITEM,
         **options: Unpack[Options],
     ) -> T:
-        name, policy, engine, stats = to_bytes(key), self._policy(options), self._engine(), self.stats["get"]
-        if policy.local and (copy := engine.local.find(name, policy)):
-            stats.local_hits += 1
-            return copy()  # type: ignore[no-any-return]
-        read = read_of(engine, name, policy, stats, load, item_of(policy, item))
-        return await engine.reader.get(read)  # type: ignore[no-any-return]
+        policy = self._policy("get", options)
+        serializer = policy.serializer or serializer_for(load)
+        value: T = await self._get(
+            to_bytes(key), policy, serializer, item_of(policy, item), read_of, loader(load)
+        )
+        return value
 
     async def get_many(
         self,
@@ -151,7 +195,7 @@ class Guard(BaseGuard):
         item: Callable[[K], object] | None = None,
         **options: Unpack[Options],
     ) -> dict[K, T | None]:
-        return await self._get_many(keys, load_missing, item, options)  # type: ignore[no-any-return]
+        return await self._get_many(keys, load_missing, item, options)
 
     async def warm(
         self,
@@ -165,10 +209,10 @@ class Guard(BaseGuard):
         return await self._warm(keys, load, item, concurrency, options)
 
     async def invalidate(self, key: Key, *, soft: bool = False, hold: float | None = None) -> None:
-        await self._engine().invalidate(to_bytes(key), soft, hold)
+        await self._invalidation([key], soft, hold)()
 
     async def created(self, key: Key, *, filter: Key, item: object, hold: float | None = None) -> None:
-        await self._engine().invalidate(to_bytes(key), False, hold, (to_bytes(filter), item_bytes(item)))
+        await self._invalidation([key], False, hold, (filter, item_bytes(item)))()
 
     def lock(
         self,
@@ -179,19 +223,19 @@ class Guard(BaseGuard):
         max_hold: float = 3600,
         on_lost: Callable[[], object] | None = None,
     ) -> Lock:
-        return Lock(self._engine, name, ttl, wait, max_hold, on_lost)
+        return Lock(self._engine, to_bytes(name), ttl, wait, max_hold, on_lost, self._defaults.get("around"))
 
     def filter(self, name: Key) -> Filter:
-        return Filter(self._engine, name)
+        return Filter(self, name)
 
-    async def rate_limit(self, key: Key, limit: int, seconds: float, *, cost: int = 1) -> _server.Admission:
-        return await _server.rate_limit(self._engine().router, key, limit, seconds, cost)
+    async def rate_limit(self, key: Key, limit: int, seconds: float, *, cost: int = 1) -> Admission:
+        return await server.rate_limit(self._engine().router, to_bytes(key), limit, seconds, cost)
 
     async def hot_keys(self, count: int = 10) -> list[tuple[str, int]]:
-        return await _server.hot_keys(self._engine().router, count)
+        return await server.hot_keys(self._engine().router, count)
 
     async def health(self) -> dict[str, Any]:
-        return await _server.health(self._engine().router)
+        return await server.health(self._engine().router)
 
     async def close(self) -> None:
         if engine := self._engines.pop(asyncio.get_running_loop(), None):

@@ -14,6 +14,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from cguard._cache.settings import printable
+
 Key = str | bytes
 _PRINTED = (str, int, float, Decimal, uuid.UUID, datetime.date, datetime.time)
 _SCALARS = (*_PRINTED, bytes, enum.Enum)
@@ -29,10 +31,6 @@ def to_bytes(key: Key) -> bytes:
     if isinstance(key, bytes):
         return key
     raise TypeError(f"a key must be str or bytes, not {type(key).__name__}")
-
-
-def printable(key: bytes) -> str:
-    return key.decode("utf-8", "backslashreplace")
 
 
 def _text(value: object, spec: str = "") -> str:

@@ -16,9 +16,6 @@ from typing import Any, NamedTuple, Protocol, get_args, get_type_hints
 
 import msgspec
 
-from cguard._api.keys import printable
-from cguard.errors import SerializationError
-
 # Python does not enforce annotations. JSON that does not fit its own starts with this, and is read untyped.
 _UNTYPED = b" "
 
@@ -194,26 +191,3 @@ def _members(value: Any) -> tuple[type, dict[Any, Any]] | None:
     if hasattr(value, "__pydantic_private__"):
         return type(value), dict(value) | (value.__pydantic_private__ or {})
     return None
-
-
-def serialize(serializer: Serializer, key: bytes, value: Any) -> bytes | None:
-    """None is an absence, which has no bytes."""
-    if value is None:
-        return None
-    try:
-        data = serializer.dumps(value)
-        return data.encode() if isinstance(data, str) else bytes(memoryview(data))
-    except Exception as error:
-        raise SerializationError(
-            f"cannot serialize the {type(value).__name__} loaded for {printable(key)!r}: {error}"
-        ) from error
-
-
-def deserialize(serializer: Serializer, key: bytes, data: bytes | None) -> Any:
-    try:
-        return None if data is None else serializer.loads(data)
-    except Exception as error:
-        raise SerializationError(
-            f"cannot read the value cached under {printable(key)!r}: {error}. "
-            "Was it written with another serializer?"
-        ) from error

@@ -7,22 +7,15 @@ primitives block instead, so a coroutine runs to its end in one step, with no ev
 import contextvars
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from typing import Any, Protocol, TypeVar
 
 from cguard._runtime.wire import PENDING, Command, Wire
 
-__all__ = ["PENDING", "Command", "Endpoint", "Event", "Job", "Runtime", "Slots", "Wire"]
+__all__ = ["PENDING", "Command", "Event", "Job", "Runtime", "Slots", "Wire"]
 
 T = TypeVar("T")
 Job = Callable[[], Coroutine[Any, Any, None]]
-
-
-class Endpoint(NamedTuple):
-    """How to make a redis-py connection."""
-
-    connection_class: Callable[..., Any]
-    options: Mapping[str, Any]
 
 
 class Event(Protocol):

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cguard import Guard
-from cguard._node import Node as Node
-from cguard._router import checked
 from cguard._runtime import Command
-from cguard._threads import run
+from cguard._runtime.threads import run
+from cguard._transport import Node as Node
+from cguard._transport import checked
 
 Ask = Callable[..., list[Any]]
 """Sends its arguments as commands, and returns their replies. An error among them is raised."""
 
 
 def primaries(guard: Guard) -> list[Node]:
-    topology = guard._engine().router.topology
-    run(topology.ready())
-    return sorted(topology.primaries(), key=lambda node: node.name)
+    router = guard._engine().router
+    run(router.ready())
+    return sorted(router.primaries(), key=lambda node: node.name)
 
 
 def ask(node: Node, *commands: Command) -> list[Any]:
@@ -30,7 +30,7 @@ def database(node: Node, number: int) -> Iterator[Ask]:
     try:
         yield lambda *commands: [checked(reply) for reply in run(wire.exchange(commands))]
     finally:
-        run(wire.close())
+        wire.close()
 
 
 def info_fields(info: bytes) -> dict[str, str]:

@@ -8,7 +8,8 @@ from typing import Any
 import redis
 
 from cguard import CguardError, Guard
-from cguard._api.keys import printable
+from cguard import _protocol as protocol
+from cguard._cache.settings import printable
 from cguard.cli.servers import Node, ask, info_fields, primaries
 
 VERDICTS = ("hit", "stale", "negative", "filtered", "miss", "busy", "failed", "shed")
@@ -39,10 +40,8 @@ def survey(guard: Guard, hot_keys: int = 0) -> list[Survey]:
 
 def _survey(node: Node, hot_keys: int) -> Survey:
     try:
-        health, counts, memory = ask(
-            node, (b"CGUARD.HEALTH", b"JSON"), (b"INFO", b"cguard"), (b"INFO", b"memory")
-        )
-        (top,) = ask(node, (b"CGUARD.HOTKEYS", b"COUNT", hot_keys)) if hot_keys else [[]]
+        health, counts, memory = ask(node, protocol.HEALTH, (b"INFO", b"cguard"), (b"INFO", b"memory"))
+        (top,) = ask(node, protocol.hot_keys(hot_keys)) if hot_keys else [[]]
     except (CguardError, redis.RedisError) as error:
         return Survey(node.name, error=str(error))
     return Survey(

@@ -1,21 +1,20 @@
-"""The in-process cache. `Tracker` keeps it in step with the servers."""
+"""The in-process cache. The transport's `Tracker` keeps it in step with the servers."""
 
-import marshal
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from cguard._api.serializer import Json, deserialize
-from cguard._policy import HIT, NEGATIVE, Policy, Reply
+from cguard._cache.read import Read
+from cguard._protocol import HIT, NEGATIVE, Reply
 
 ENTRY_OVERHEAD = 400
 _IMMUTABLE = {str, bytes, int, float, bool, type(None)}
 
 
-Entry = tuple[Callable[[], Any], float, float, object, int]
+Kept = tuple[Callable[[], Any], float, float, object, int]
 """Its copier, when it was stored and expires, its serializer and its size. A plain tuple unpacks fastest."""
 
 
@@ -31,9 +30,9 @@ def _is_flat(value: object) -> bool:
     return members is not None and _IMMUTABLE.issuperset(map(type, members))
 
 
-def _copier(policy: Policy, key: bytes, data: bytes | None) -> Callable[[], Any]:
+def _copier(serializer: Any, data: bytes | None) -> Callable[[], Any]:
     """The cheapest way to give each caller a value of its own."""
-    value = deserialize(policy.serializer, key, data)
+    value: Any = None if data is None else serializer.loads(data)
     if type(value) in _IMMUTABLE:
         return lambda: value
     if _is_flat(value):
@@ -49,9 +48,7 @@ def _copier(policy: Policy, key: bytes, data: bytes | None) -> Callable[[], Any]
                 return row
 
             return copy
-    if type(policy.serializer) is Json:
-        return partial(marshal.loads, marshal.dumps(value))
-    return partial(deserialize, policy.serializer, key, data)
+    return partial(serializer.loads, data)
 
 
 class LocalCache:
@@ -60,15 +57,15 @@ class LocalCache:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._bytes = 0
-        self._entries: OrderedDict[bytes, Entry] = OrderedDict()
+        self._entries: OrderedDict[bytes, Kept] = OrderedDict()
         self._tickets: dict[bytes, Ticket] = {}
         self._lock = threading.Lock()
 
-    def find(self, key: bytes, policy: Policy) -> Callable[[], Any] | None:
+    def find(self, key: bytes, max_age: float, serializer: object) -> Callable[[], Any] | None:
         try:
-            copy, stored_at, expires_at, serializer, _ = self._entries[key]
+            copy, stored_at, expires_at, stored_with, _ = self._entries[key]
             now = time.monotonic()
-            if now < expires_at and now - stored_at < policy.local and serializer is policy.serializer:
+            if now < expires_at and now - stored_at < max_age and stored_with is serializer:
                 self._entries.move_to_end(key)
                 return copy
         except KeyError:
@@ -80,22 +77,26 @@ class LocalCache:
         with self._lock:
             return self._tickets.setdefault(key, Ticket(key, time.monotonic()))
 
-    def release(self, ticket: Ticket) -> None:
+    def release(self, tickets: Iterable[Ticket]) -> None:
         with self._lock:
-            if self._tickets.get(ticket.key) is ticket:
-                del self._tickets[ticket.key]
+            for ticket in tickets:
+                if self._tickets.get(ticket.key) is ticket:
+                    del self._tickets[ticket.key]
 
-    def store_reply(self, ticket: Ticket, policy: Policy, reply: Reply) -> None:
+    def store_reply(self, ticket: Ticket, read: Read, reply: Reply) -> None:
         if reply.verdict in (HIT, NEGATIVE) and reply.ms and not reply.token:
             # Half of what is left, so that the server sees a read in time to refresh ahead.
-            self.store(ticket, policy, reply.data, policy.local if reply.ms < 0 else reply.ms / 2000)
+            self.store(ticket, read, reply.data, read.policy.local if reply.ms < 0 else reply.ms / 2000)
 
-    def store(self, ticket: Ticket, policy: Policy, data: bytes | None, seconds: float) -> None:
+    def store(self, ticket: Ticket, read: Read, data: bytes | None, seconds: float) -> None:
         key, size = ticket.key, ENTRY_OVERHEAD + len(ticket.key) + len(data or b"")
         if size > self._max_bytes or self._tickets.get(key) is not ticket:
             return
-        expires_at = ticket.taken_at + min(seconds, policy.local)
-        entry = (_copier(policy, key, data), ticket.taken_at, expires_at, policy.serializer, size)
+        expires_at = ticket.taken_at + min(seconds, read.policy.local)
+        try:
+            entry = (_copier(read.serializer, data), ticket.taken_at, expires_at, read.serializer, size)
+        except Exception:  # The read deals with a value that cannot be read.
+            return
         with self._lock:
             if self._tickets.get(key) is not ticket:
                 return

@@ -31,3 +31,7 @@ class Stats:
     audits: int = 0
     healed: int = 0
     """Audited ids that the filter had turned away although they exist."""
+
+    def count(self, verdict: bytes) -> None:
+        name = verdict.decode()
+        setattr(self, name, getattr(self, name) + 1)

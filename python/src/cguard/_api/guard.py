@@ -2,28 +2,46 @@
 
 import atexit
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import redis
 
-from cguard import _server
+from cguard._api.base import NO_ITEM, BaseFilter, BaseGuard, guards, item_of, loader, read_of
+from cguard._api.cached import CachedFunction
 from cguard._api.keys import Key, item_bytes, to_bytes
-from cguard._base import NO_ITEM, BaseGuard, CachedFunction, guards, item_of, read_of
-from cguard._engine import Engine
-from cguard._filter import BaseFilter, FilterInfo, Keeper, RebuildOptions
-from cguard._lock import BaseLock
-from cguard._policy import Options, Unpack
-from cguard._settings import Settings
-from cguard._source import client_at, source_of
-from cguard._stats import Stats
-from cguard._threads import Threads, run
-from cguard._warm import Warmed
+from cguard._api.options import Around, Options, Unpack
+from cguard._api.serializer import serializer_for
+from cguard._cache import server
+from cguard._cache.asker import CANNOT_LEASE
+from cguard._cache.engine import Engine
+from cguard._cache.filter import RebuildOptions
+from cguard._cache.flow import Flow
+from cguard._cache.keeper import Keeper
+from cguard._cache.lock import BaseLock
+from cguard._cache.read import Policy, Read
+from cguard._cache.settings import Settings
+from cguard._cache.stats import Stats
+from cguard._cache.warm import Warmed
+from cguard._protocol import HIT, Admission, FilterInfo
+from cguard._runtime import Job
+from cguard._runtime.threads import Threads, run
+from cguard._transport import client_at, source_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 K = TypeVar("K", str, bytes)
+
+
+def finish(flow: Coroutine[Any, Any, T]) -> T:
+    """Runs a flow that calls a loader. Python turns a StopIteration in a coroutine into a RuntimeError."""
+    try:
+        return run(flow)
+    except RuntimeError as error:
+        if not isinstance(stop := error.__cause__, StopIteration) or "coroutine raised" not in str(error):
+            raise
+    raise stop
 
 
 class Cached(Protocol[P, T_co]):
@@ -61,6 +79,8 @@ class Lock(BaseLock):
 
 
 class Filter(BaseFilter):
+    _guard: "Guard"
+
     def rebuild(
         self, ids: Callable[[], Iterable[object]] | Iterable[object], **options: Unpack[RebuildOptions]
     ) -> int:
@@ -74,12 +94,13 @@ class Filter(BaseFilter):
         *,
         every: float = 86400,
         check: float = 1,
+        around: Around | None = None,
         **options: Unpack[RebuildOptions],
     ) -> Keeper:
-        return Keeper(self._flow(), ids, every, check, options)
+        return self._keep(ids, every, check, around, options)
 
     def add(self, *ids: object) -> None:
-        run(self._flow().add([item_bytes(item) for item in ids]))
+        self._guard._send(self._addition(ids))
 
     def info(self) -> FilterInfo | None:
         return run(self._flow().info())
@@ -104,6 +125,46 @@ class Guard(BaseGuard):
     def _engine(self) -> Engine:
         return self._engines.get(None) or self._new_engine(None, Threads())
 
+    def _get(
+        self,
+        key: bytes,
+        policy: Policy,
+        serializer: Any,
+        item: bytes | None,
+        describe: Callable[..., Read],
+        *details: Any,
+    ) -> Any:
+        """The hit path. Anything but a plain hit goes on to the flow, with the read that `describe` makes."""
+        engine, reply = self._engines.get(None) or self._engine(), None
+        if policy.local:
+            if copy := engine.local.find(key, policy.local, serializer):
+                policy.stats.local_hits += 1
+                return copy()
+        elif not self._pending and (engine.router.topology.primary or not policy.names_other_keys):
+            fields = (len(key), key) if item is None else (len(key), key, len(item), item)
+            try:
+                reply = engine.router.call_packed_blocking(key, policy.packed_read % fields)
+            except CANNOT_LEASE as error:
+                reply = error
+            else:
+                if reply[0] == HIT and not reply[2]:
+                    try:
+                        value = serializer.loads(reply[1])
+                    except Exception:
+                        pass  # The flow deals with it.
+                    else:
+                        policy.stats.hit += 1
+                        return value
+        read = describe(key, policy, serializer, item, *details)
+        return finish(Flow(engine, read).run(reply))[key]
+
+    def _send(self, job: Job) -> None:
+        self._deliver(lambda: run(job()))
+
+    def _deliver(self, send: Callable[[], None]) -> None:
+        """Every invalidation and add passes here, with its keys made. A subclass may put it off."""
+        send()
+
     def cached(
         self,
         template: str,
@@ -118,16 +179,14 @@ class Guard(BaseGuard):
             if inspect.iscoroutinefunction(function):
                 raise TypeError(f"{function.__qualname__} is async: use cguard.asyncio.Guard")
             cached = CachedFunction(self, function, template, item, ignore, soft, hold, options)
-            key_of, policy, stats = cached.key_of_call, cached.policy, cached.stats
+            get, key_of, item_of = self._get, cached.key_of_call, cached.item_of_call
+            policy, serializer, describe = cached.policy, cached.serializer, cached.read
 
             def call(*args: Any, **kwargs: Any) -> Any:
-                key, engine = key_of(*args, **kwargs), self._engines.get(None) or self._engine()
-                if policy.local and (copy := engine.local.find(key, policy)):
-                    stats.local_hits += 1
-                    return copy()
-                return run(engine.reader.get(cached.read(engine, key, args, kwargs)))
+                item = item_of(*args, **kwargs) if item_of else None
+                return get(key_of(*args, **kwargs), policy, serializer, item, describe, args, kwargs)
 
-            return cached.attach(call, run)
+            return cached.attach(call, finish, self._send)
 
         return decorate
 
@@ -135,12 +194,10 @@ class Guard(BaseGuard):
         self, key: Key, load: Callable[[], T], *, item: object = NO_ITEM, **options: Unpack[Options]
     ) -> T:
         """The cached value, or what `load` returns. None is cached briefly, as an absence."""
-        name, policy, engine, stats = to_bytes(key), self._policy(options), self._engine(), self.stats["get"]
-        if policy.local and (copy := engine.local.find(name, policy)):
-            stats.local_hits += 1
-            return copy()  # type: ignore[no-any-return]
-        read = read_of(engine, name, policy, stats, load, item_of(policy, item))
-        return run(engine.reader.get(read))  # type: ignore[no-any-return]
+        policy = self._policy("get", options)
+        serializer = policy.serializer or serializer_for(load)
+        value: T = self._get(to_bytes(key), policy, serializer, item_of(policy, item), read_of, loader(load))
+        return value
 
     def get_many(
         self,
@@ -151,7 +208,7 @@ class Guard(BaseGuard):
         **options: Unpack[Options],
     ) -> dict[K, T | None]:
         """Each key's value, in order. A key that `load_missing` leaves out is an absence."""
-        return run(self._get_many(keys, load_missing, item, options))  # type: ignore[no-any-return]
+        return finish(self._get_many(keys, load_missing, item, options))
 
     def warm(
         self,
@@ -166,11 +223,11 @@ class Guard(BaseGuard):
 
     def invalidate(self, key: Key, *, soft: bool = False, hold: float | None = None) -> None:
         """Call after the row's change is committed. Raises NotDelivered if Redis could not be told."""
-        run(self._engine().invalidate(to_bytes(key), soft, hold))
+        self._send(self._invalidation([key], soft, hold))
 
     def created(self, key: Key, *, filter: Key, item: object, hold: float | None = None) -> None:
         """Call after a new row is committed: adds its id to the filter, and clears a cached absence."""
-        run(self._engine().invalidate(to_bytes(key), False, hold, (to_bytes(filter), item_bytes(item))))
+        self._send(self._invalidation([key], False, hold, (filter, item_bytes(item))))
 
     def lock(
         self,
@@ -181,21 +238,21 @@ class Guard(BaseGuard):
         max_hold: float = 3600,
         on_lost: Callable[[], object] | None = None,
     ) -> Lock:
-        return Lock(self._engine, name, ttl, wait, max_hold, on_lost)
+        return Lock(self._engine, to_bytes(name), ttl, wait, max_hold, on_lost, self._defaults.get("around"))
 
     def filter(self, name: Key) -> Filter:
-        return Filter(self._engine, name)
+        return Filter(self, name)
 
-    def rate_limit(self, key: Key, limit: int, seconds: float, *, cost: int = 1) -> _server.Admission:
-        return run(_server.rate_limit(self._engine().router, key, limit, seconds, cost))
+    def rate_limit(self, key: Key, limit: int, seconds: float, *, cost: int = 1) -> Admission:
+        return run(server.rate_limit(self._engine().router, to_bytes(key), limit, seconds, cost))
 
     def hot_keys(self, count: int = 10) -> list[tuple[str, int]]:
         """Keys and their reads per second, over all primaries."""
-        return run(_server.hot_keys(self._engine().router, count))
+        return run(server.hot_keys(self._engine().router, count))
 
     def health(self) -> dict[str, Any]:
         """Each primary's report, by its address."""
-        return run(_server.health(self._engine().router))
+        return run(server.health(self._engine().router))
 
     def close(self) -> None:
         """Let refreshes finish, stop background work and disconnect. A later call starts afresh."""

@@ -7,6 +7,10 @@ from dataclasses import dataclass, fields
 log = logging.getLogger("cguard")
 
 
+def printable(key: bytes) -> str:
+    return key.decode("utf-8", "backslashreplace")
+
+
 def check_seconds(name: str, value: object, least: float = 0.001) -> float:
     if isinstance(value, bool) or not isinstance(value, (int, float)):
         raise TypeError(f"{name} must be a number of seconds, not {value!r}")
@@ -23,7 +27,7 @@ def check_count(name: str, value: object) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    timeout: float = 0.4
+    timeout: float = 0.8
     """Seconds that a server may be silent before it counts as down."""
     connections: int = 32
     """To each server, for commands that do not wait."""
@@ -34,7 +38,7 @@ class Settings:
     refresh_workers: int = 4
     refresh_backlog: int = 256
     close_wait: float = 5
-    """Seconds that closing waits for refreshes."""
+    """Seconds that closing waits for background refreshes."""
     local_bytes: int = 64 << 20
     """What the local cache may hold, by serialized size."""
     undelivered: int = 100_000

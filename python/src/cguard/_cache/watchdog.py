@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import redis
 
-from cguard._router import Router
-from cguard._runtime import Runtime
-from cguard._settings import log
+from cguard import _protocol as protocol
+from cguard._runtime import Command, Runtime
+from cguard._transport import Router
 from cguard.errors import CguardError
 
 IDLE_SECONDS = 2.0
@@ -17,12 +18,14 @@ IDLE_SECONDS = 2.0
 
 @dataclass(eq=False)
 class Hold:
+    """A token that is being kept alive."""
+
     key: bytes
     token: int
     ttl: float
     renew_until: float
+    renewed_at: float
     on_lost: Callable[[], None] | None = None
-    renewed_at: float = field(default_factory=time.monotonic)
     tried_at: float = 0.0
     revoked: bool = False
 
@@ -49,10 +52,33 @@ class Watchdog:
         self._wakes_at: float | None = None
         """None while it is not running."""
 
-    def watch(
-        self, key: bytes, token: int, ttl: float, limit: float, on_lost: Callable[[], None] | None = None
-    ) -> Hold:
-        hold = Hold(key, token, ttl, time.monotonic() + limit, on_lost)
+    async def acquire(self, command: Command, ttl: float, deadline: float, limit: float) -> Hold | None:
+        """Sends a command that grants a token for `ttl`, and waits for it until the deadline.
+
+        The hold is dated when the command was sent, as the server cannot have granted it earlier. If that
+        is long ago, after a wait or a pause of this process, it is renewed before it is trusted.
+        """
+        key, wait = protocol.key_of(command), None
+        while True:
+            sent_at = time.monotonic()
+            token = await self._router.call(command, wait=wait)
+            if token and time.monotonic() - sent_at > ttl / 3:
+                sent_at, renewed = time.monotonic(), False
+                try:
+                    renewed = await self._router.call(protocol.extend(key, token, ttl), urgent=True)
+                finally:
+                    if not renewed:
+                        await self._send([protocol.unlock(key, token)])
+                token *= renewed
+            if token:
+                return self.watch(key, token, ttl, limit, sent_at)
+            if (wait := deadline - time.monotonic()) <= 0:
+                return None
+
+    def watch(self, key: bytes, token: int, ttl: float, limit: float, since: float | None = None) -> Hold:
+        """Renews the token for `limit` seconds."""
+        now = time.monotonic()
+        hold = Hold(key, token, ttl, now + limit, since or now)
         with self._lock:
             self._holds.add(hold)
             if self._wakes_at is None:
@@ -65,6 +91,29 @@ class Watchdog:
     def forget(self, hold: Hold) -> None:
         with self._lock:
             self._holds.discard(hold)
+
+    async def end(self, holds: dict[bytes, Hold], command: Callable[[bytes, int], Command]) -> list[Any]:
+        """Sends a command that ends each hold. Those whose command failed stay in `holds`."""
+        ending = list(holds.values())
+        replies = await self._send([command(hold.key, hold.token) for hold in ending])
+        for hold, reply in zip(ending, replies, strict=True):
+            if not isinstance(reply, Exception):
+                self.forget(holds.pop(hold.key))
+        return replies
+
+    async def release(self, holds: dict[bytes, Hold]) -> None:
+        """Gives up every hold. One that Redis cannot be told of runs out."""
+        if holds:
+            commands = [protocol.unlock(hold.key, hold.token) for hold in holds.values()]
+            while holds:
+                self.forget(holds.popitem()[1])
+            await self._send(commands)
+
+    async def _send(self, commands: list[Command]) -> list[Any]:
+        try:
+            return await self._router.pipeline(commands, urgent=True)
+        except (CguardError, redis.RedisError) as error:
+            return [error] * len(commands)
 
     async def _run(self) -> None:
         idle = False
@@ -87,12 +136,7 @@ class Watchdog:
             # Those nearly due go along, so that many holds cost few round trips.
             due = [hold for hold in self._holds if hold.due_at <= now + hold.ttl / 12]
         alive = [hold for hold in due if not hold.lost and now < hold.renew_until]
-        try:
-            commands = [(b"CGUARD.EXTEND", hold.key, hold.token, hold.ttl) for hold in alive]
-            replies = await self._router.pipeline(commands, urgent=True)
-        except (CguardError, redis.RedisError) as error:
-            log.warning("cannot renew leases and locks: %s", error)
-            replies = [error] * len(alive)
+        replies = await self._send([protocol.extend(hold.key, hold.token, hold.ttl) for hold in alive])
         for hold, reply in zip(alive, replies, strict=True):
             if reply == 1 and not hold.lost:
                 hold.renewed_at = now

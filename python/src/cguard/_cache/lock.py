@@ -1,17 +1,21 @@
 """A lock that the watchdog keeps alive, and that tells its holder when it is lost."""
 
+import contextlib
 import contextvars
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from cguard._api.keys import Key, printable, to_bytes
-from cguard._engine import Engine
-from cguard._settings import check_seconds, log
-from cguard._watchdog import Hold
+from cguard import _protocol as protocol
+from cguard._cache.engine import Engine
+from cguard._cache.loader import enter
+from cguard._cache.settings import check_seconds, log, printable
+from cguard._cache.watchdog import Hold
 from cguard.errors import LockLost, LockNotAcquired, Unavailable
+
+_taken: contextvars.ContextVar[tuple["BaseLock", ...]] = contextvars.ContextVar("cguard_locks", default=())
 
 
 class BaseLock:
@@ -20,16 +24,18 @@ class BaseLock:
     def __init__(
         self,
         engine: Callable[[], Engine],
-        name: Key,
+        key: bytes,
         ttl: float,
         wait: float,
         max_hold: float,
         on_lost: Callable[[], Any] | None,
+        around: Callable[[], Any] | None,
     ) -> None:
-        self._engine, self._key, self._on_lost = engine, to_bytes(name), on_lost
+        self._engine, self._key, self._on_lost, self._around = engine, key, on_lost, around
         self._ttl, self._max_hold = check_seconds("ttl", ttl), check_seconds("max_hold", max_hold)
         self._wait = check_seconds("wait", wait, least=0)
         self._hold: Hold | None = None
+        self._holder: Hashable = None
         self._holder_pid = 0
 
     @property
@@ -49,33 +55,38 @@ class BaseLock:
     async def _acquire(self) -> None:
         if self._hold:
             raise RuntimeError("this lock object is in use: call guard.lock() again for another holder")
-        engine, deadline = self._engine(), time.monotonic() + self._wait
-        command = (b"CGUARD.LOCK", self._key, self._ttl)
-        token = await engine.router.call(command)
-        while not token and (left := deadline - time.monotonic()) > 0:
-            token = await engine.router.call(command, wait=left)
-        if not token:
-            raise LockNotAcquired(f"the lock {printable(self._key)!r} was not free within {self._wait:g} s")
+        engine, name = self._engine(), printable(self._key)
+        # The context and the thread must both match: a task inherits its parent's context, and a
+        # pool's thread serves many requests.
+        holder = (engine, engine.runtime.current(), self._key)
+        held = [lock for lock in _taken.get() if lock._hold and not lock.lost]
+        if any(lock._holder == holder for lock in held):
+            raise LockNotAcquired(f"the lock {name!r} is held by this same caller: a recursion")
+        command, deadline = protocol.lock(self._key, self._ttl), time.monotonic() + self._wait
+        if not (hold := await engine.watchdog.acquire(command, self._ttl, deadline, self._max_hold)):
+            raise LockNotAcquired(f"the lock {name!r} was not free within {self._wait:g} s")
 
         async def tell_holder() -> None:
-            log.warning("lost the lock %r", printable(self._key))
+            log.warning("lost the lock %r", name)
             if self._on_lost:
-                await engine.runtime.call(self._on_lost)
+                async with contextlib.AsyncExitStack() as stack:
+                    await enter(stack, self._around)
+                    await engine.runtime.call(self._on_lost)
 
-        self._holder_pid = os.getpid()
         # In the holder's context: the watchdog has that of whoever started it.
-        tell = partial(contextvars.copy_context().run, engine.runtime.spawn, tell_holder, "lock")
-        self._hold = engine.watchdog.watch(self._key, token, self._ttl, self._max_hold, tell)
+        hold.on_lost = partial(contextvars.copy_context().run, engine.runtime.spawn, tell_holder, "lock")
+        self._hold, self._holder, self._holder_pid = hold, holder, os.getpid()
+        _taken.set((*held, self))
 
     async def _release(self, failing: bool) -> None:
         """Raises LockLost for a lock that was not held throughout, unless another exception is under way."""
-        hold, lost, self._hold = self._hold, self.lost, None
+        hold, lost, self._hold, self._holder = self._hold, self.lost, None, None
         if hold is None or self._holder_pid != os.getpid():  # After a fork, it is the parent's to release.
             return
         engine = self._engine()
         engine.watchdog.forget(hold)
         try:
-            lost |= not await engine.router.call((b"CGUARD.UNLOCK", self._key, hold.token), urgent=True)
+            lost |= not await engine.router.call(protocol.unlock(self._key, hold.token), urgent=True)
         except Unavailable as error:
             log.warning("the lock %r is left to run out: %s", printable(self._key), error)
         if lost and not failing:

@@ -1,0 +1,188 @@
+"""What the two guards share: each turns a call into a coroutine here, and then runs or awaits it."""
+
+import functools
+import os
+import weakref
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import Any
+
+from cguard import _protocol as protocol
+from cguard._api.keys import Key, Template, item_bytes, to_bytes
+from cguard._api.options import Around, Options, policy_of
+from cguard._api.serializer import serializer_for
+from cguard._cache.engine import Engine
+from cguard._cache.filter import FilterFlow, RebuildOptions
+from cguard._cache.flow import Flow
+from cguard._cache.keeper import Keeper
+from cguard._cache.outbox import Pending
+from cguard._cache.read import Policy, Read
+from cguard._cache.settings import Settings, check_seconds
+from cguard._cache.stats import Stats
+from cguard._cache.warm import Warmed, warm
+from cguard._runtime import Job, Runtime
+from cguard._transport import Source
+
+NO_ITEM: Any = object()
+MAX_POLICIES = 1024
+
+guards: "weakref.WeakSet[BaseGuard]" = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+def _after_fork() -> None:
+    """The child has none of the parent's threads, and must not touch its sockets, even to close them."""
+    for guard in guards:
+        _inherited.append(guard._engines)
+        guard._engines = {}
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class BaseGuard:
+    def __init__(self, source: Source, settings: Settings | None, defaults: Options) -> None:
+        if not isinstance(settings, Settings | None):
+            raise TypeError(f"settings must be a cguard.Settings, not {settings!r}")
+        policy_of({"ttl": 1, "stale": 1}, defaults, Stats())  # A bad default fails here.
+        self.stats: dict[str, Stats] = {"get": Stats(), "get_many": Stats(), "warm": Stats()}
+        """This process's counters: by key template for cached functions, else by method."""
+        self._source, self._settings, self._defaults = source, settings or Settings(), defaults
+        self._engines: dict[Any, Engine] = {}
+        self._pending: Pending = {}
+        self._templates: dict[str, Template] = {}
+        self._functions: dict[str, str] = {}
+        """Where the function of each template is defined."""
+        self._policies: dict[tuple[Any, ...], Policy] = {}
+        guards.add(self)
+
+    def _engine(self) -> Engine:
+        raise NotImplementedError
+
+    def _new_engine(self, owner: object, runtime: Runtime) -> Engine:
+        engine = self._engines.setdefault(owner, Engine(self._source, runtime, self._settings, self._pending))
+        engine.outbox.drain_soon()  # An event loop that has ended may have left some.
+        return engine
+
+    def _policy(self, method: str, options: Options) -> Policy:
+        given = (method, *options.items())
+        try:
+            return self._policies[given]
+        except TypeError:  # An option that cannot be hashed.
+            return policy_of(self._defaults, options, self.stats[method])
+        except KeyError:
+            if len(self._policies) >= MAX_POLICIES:
+                self._policies.clear()
+            return self._policies.setdefault(given, policy_of(self._defaults, options, self.stats[method]))
+
+    def _get_many(
+        self,
+        keys: Iterable[Key],
+        load: Callable[..., Any],
+        item: Callable[[Any], object] | None,
+        options: Options,
+    ) -> Coroutine[Any, Any, dict[Any, Any]]:
+        policy, values = self._policy("get_many", options), dict.fromkeys(_many(keys))
+        kinds = set(map(type, values))
+        if not any(all(issubclass(kind, wanted) for kind in kinds) for wanted in (str, bytes)):
+            raise TypeError(f"keys must be all str or all bytes, not {sorted(k.__name__ for k in kinds)}")
+        item_of(policy, "" if item else NO_ITEM)
+        items = (lambda key: item_bytes(item(key))) if item else None
+        serializer = policy.serializer or serializer_for(loader(load), batch=True)
+        return Flow(self._engine(), Read(policy, serializer, values, load, items, is_batch=True)).run()
+
+    def _warm(
+        self,
+        keys: Iterable[Key],
+        load: Callable[[Any], Any],
+        item: Callable[[Any], object] | None,
+        concurrency: int,
+        options: Options,
+    ) -> Coroutine[Any, Any, Warmed]:
+        policy = self._policy("warm", options)
+        serializer = policy.serializer or serializer_for(loader(load))
+        reads = (
+            read_of(
+                to_bytes(key),
+                policy,
+                serializer,
+                item_of(policy, item(key) if item else NO_ITEM),
+                load,
+                (key,),
+            )
+            for key in _many(keys)
+        )
+        return warm(self._engine(), reads, concurrency)
+
+    def _invalidation(
+        self, keys: Sequence[Key], soft: bool, hold: float | None, added: tuple[Key, bytes] | None = None
+    ) -> Job:
+        """`added` is a filter and a new row's id, which must be in it before the absence goes."""
+        hold = None if hold is None else check_seconds("hold", hold)
+        add = (protocol.filter_add(to_bytes(added[0]), [added[1]]),) if added else ()
+        work = {key: (*add, protocol.invalidate(key, soft, hold)) for key in map(to_bytes, keys)}
+
+        async def send() -> None:
+            try:
+                await self._engine().outbox.deliver(work)
+            finally:
+                for engine in list(self._engines.values()):  # In an outage, other loops hear no other way.
+                    engine.local.forget(*work)
+
+        return send
+
+
+class BaseFilter:
+    def __init__(self, guard: BaseGuard, name: Key) -> None:
+        self._guard, self._key = guard, to_bytes(name)
+
+    def _flow(self) -> FilterFlow:
+        return FilterFlow(self._guard._engine(), self._key, item_bytes)
+
+    def _keep(
+        self,
+        ids: Callable[[], Any],
+        every: float,
+        check: float,
+        around: Around | None,
+        options: RebuildOptions,
+    ) -> Keeper:
+        return Keeper(self._flow(), ids, every, check, around or self._guard._defaults.get("around"), options)
+
+    def _addition(self, ids: Iterable[object]) -> Job:
+        items = [item_bytes(item) for item in ids]
+        return lambda: self._flow().add(items)
+
+
+def _many(keys: Iterable[Key]) -> Iterable[Key]:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError("keys must be a list of keys, not one key")
+    return keys
+
+
+def loader(load: Callable[..., Any]) -> Callable[..., Any]:
+    if not callable(load):
+        raise TypeError(
+            f"the loader must be a function, not a {type(load).__name__}: pass it without calling it"
+        )
+    return load
+
+
+def item_of(policy: Policy, item: object) -> bytes | None:
+    if (policy.filter is None) != (item is NO_ITEM):
+        raise TypeError("filter and item go together: item is the id that the filter is asked about")
+    return None if item is NO_ITEM else item_bytes(item)
+
+
+def read_of(
+    key: bytes,
+    policy: Policy,
+    serializer: Any,
+    item: bytes | None,
+    load: Callable[..., Any],
+    args: tuple[Any, ...] = (),
+    kwargs: dict[str, Any] | None = None,
+) -> Read:
+    """A batch of one."""
+    call = functools.partial(load, *args, **kwargs or {})
+    return Read(policy, serializer, {key: None}, call, None if item is None else lambda _: item)

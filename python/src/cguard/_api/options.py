@@ -1,0 +1,125 @@
+"""The options of a read, and their checks."""
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, TypedDict
+
+from cguard._api.keys import to_bytes
+from cguard._api.serializer import Serializer
+from cguard._cache.read import Policy
+from cguard._cache.settings import check_count, check_seconds
+from cguard._cache.stats import Stats
+from cguard._protocol import Expiry, Rate, packed_read, read_options
+from cguard.errors import Refused
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack as Unpack
+else:
+    from typing_extensions import Unpack as Unpack
+
+Around = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+
+
+class Options(TypedDict, total=False):
+    """Durations are seconds. docs/python.md explains each."""
+
+    ttl: float
+    stale: float
+    absence_ttl: float | None
+    jitter: float | None
+    never_stale: bool
+    stale_on_error: bool
+    ahead: bool
+    background: bool
+    around: Around | None
+    wait: float | None
+    lease: float
+    max_load: float
+    backoff: float | None
+    filter: str | None
+    audit: float
+    budget: tuple[str, int, float] | None
+    local: float
+    serializer: Serializer | None
+    fallback: Callable[[Refused], Any] | None
+
+
+_DEFAULTS = dict.fromkeys(Options.__annotations__) | {
+    **dict.fromkeys(["never_stale", "stale_on_error", "background"], False),
+    **{"stale": 0, "ahead": True, "lease": 1, "max_load": 30, "audit": 0, "local": 0},
+}
+
+
+def policy_of(defaults: Options, options: Options, stats: Stats) -> Policy:
+    if options.get("never_stale"):  # It overrides the guard's defaults, rather than clashing with them.
+        defaults = defaults | {"local": 0, "stale_on_error": False}
+    given: dict[str, Any] = {**_DEFAULTS, **defaults, **options}
+    _check_together(given)
+    if "ttl" not in defaults | options:
+        raise TypeError("ttl is required: how many seconds a value stays fresh")
+
+    def optional(name: str, least: float = 0.001) -> float | None:
+        return None if given[name] is None else check_seconds(name, given[name], least)
+
+    lease = check_seconds("lease", given["lease"])
+    takes_stale = not (given["never_stale"] or given["stale_on_error"])
+    stale = given["stale"] if given["stale"] in (0, math.inf) else optional("stale")
+    jitter = None if given["jitter"] is None else _share("jitter", given["jitter"], 100)
+    words = read_options(lease, takes_stale, given["ahead"])
+    gate = None if given["filter"] is None else to_bytes(given["filter"])
+    budget = None if given["budget"] is None else _budget(given["budget"])
+    return Policy(
+        stats=stats,
+        read_options=words,
+        packed_read=packed_read(words, gate, budget),
+        names_other_keys=gate is not None or budget is not None,
+        ttl=check_seconds("ttl", given["ttl"]),
+        expiry=Expiry(stale or 0, optional("absence_ttl"), jitter),
+        takes_stale=takes_stale,
+        wait=optional("wait", least=0),
+        lease=lease,
+        max_load=check_seconds("max_load", given["max_load"]),
+        backoff=optional("backoff"),
+        filter=gate,
+        audit=_share("audit", given["audit"], 1),
+        budget=budget,
+        local=check_seconds("local", given["local"], least=0),
+        **{
+            name: given[name] for name in ("stale_on_error", "background", "around", "serializer", "fallback")
+        },
+    )
+
+
+def _check_together(given: dict[str, Any]) -> None:
+    if unknown := given.keys() - _DEFAULTS.keys():
+        raise TypeError(f"unknown option {sorted(unknown)[0]!r}; the options are {list(_DEFAULTS)}")
+    for name in ("never_stale", "stale_on_error", "ahead", "background"):
+        if not isinstance(given[name], bool):
+            raise TypeError(f"{name} must be True or False, not {given[name]!r}")
+    for name in ("fallback", "around"):
+        if not (given[name] is None or callable(given[name])):
+            raise TypeError(f"{name} must be a function, not {given[name]!r}")
+    serializer = given["serializer"]
+    if serializer is not None and not all(callable(getattr(serializer, n, None)) for n in ("dumps", "loads")):
+        raise TypeError(f"serializer must have dumps and loads, which {serializer!r} lacks")
+    if given["never_stale"] and (given["stale_on_error"] or given["local"]):
+        raise ValueError("never_stale excludes stale_on_error and local, which can both serve an old value")
+    if given["stale_on_error"] and not given["stale"]:
+        raise ValueError("stale_on_error needs a stale window: give stale=seconds")
+
+
+def _share(name: str, value: object, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 <= value <= most:
+        raise ValueError(f"{name} must be a number from 0 to {most}, not {value!r}")
+    return value
+
+
+def _budget(budget: tuple[str, int, float]) -> Rate:
+    if not isinstance(budget, tuple) or len(budget) != 3:
+        raise TypeError(f"budget must be (limiter's key, loads, seconds), not {budget!r}")
+    key, limit, seconds = budget
+    return Rate(
+        to_bytes(key), check_count("budget's loads", limit), check_seconds("budget's seconds", seconds)
+    )

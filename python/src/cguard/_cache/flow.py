@@ -1,0 +1,220 @@
+"""The read of any number of keys: act on each verdict until every key has a result.
+
+ask ──> a value, an absence, or filtered ──> serve
+    ├─> a lease ──> load, fill, serve
+    ├─> busy ──> wait for one key, then ask again
+    └─> no lease to be had ──> a stale value, a load without a lease, or a refusal
+"""
+
+import dataclasses
+import itertools
+import random
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from cguard import _protocol as protocol
+from cguard._cache.asker import ANSWERED, RawReplies
+from cguard._cache.engine import Engine
+from cguard._cache.flights import Flight
+from cguard._cache.local import Ticket
+from cguard._cache.read import DEGRADED, Read, Replies
+from cguard._cache.settings import log, printable
+from cguard._cache.stats import Stats
+from cguard._protocol import BUSY, FAILED, FILTERED, HIT, MISS, SHED, Reply
+from cguard.errors import Busy, Failed, Refused, SerializationError, Shed, Unavailable
+
+KEYS_AT_ONCE = 5000
+"""A larger batch takes more round trips, so that its raw replies are never all in memory."""
+REFUSALS: dict[bytes, type[Refused]] = {BUSY: Busy, FAILED: Failed, SHED: Shed}
+
+
+class Flow:
+    def __init__(self, engine: Engine, read: Read) -> None:
+        self._engine, self._read, self._policy = engine, read, read.policy
+        self._refusals: Replies = {}
+        self._deadline: float | None = None
+        self._led: tuple[bytes, Flight] | None = None
+        """A wait of this process whose lease this caller has inherited."""
+
+    async def run(self, first: Any = None) -> dict[Any, Any]:
+        """`first` is the reply, or the exception, that the hit path got for the read's one key."""
+        engine, read = self._engine, self._read
+        try:
+            replies = await self._serve_hits(first)
+            while replies:
+                replies = await self._act(replies)
+        finally:
+            self._finish_flight({})
+            await engine.watchdog.release(read.leases)
+        for key in [key for key in read.names if key in self._refusals] if self._refusals else ():
+            reply = self._refusals[key]
+            refusal = REFUSALS[reply.verdict](printable(key), reply.ms / 1000)
+            if self._policy.fallback is None or read.in_background:
+                raise refusal
+            read.values[read.names[key]] = await engine.runtime.call(self._policy.fallback, refusal)
+        return read.values
+
+    async def _serve_hits(self, first: Any) -> Replies:
+        """Asks for every key once, and returns the replies that take more work."""
+        engine, read = self._engine, self._read
+        values, names, rest, unasked = read.values, read.names, {}, iter(read.values)
+        while some := list(itertools.islice(unasked, KEYS_AT_ONCE)):
+            keys = read.keys_of(some)
+            names.update(zip(keys, some, strict=True))
+            if first is not None:
+                read.paid = type(first) is list and bool(first[2])
+                replies = await engine.asker.accept(read, {keys[0]: first})
+            else:
+                replies = await (
+                    self._ask_locally(keys) if self._policy.local else engine.asker.ask(read, keys)
+                )
+            loads, hits = read.serializer.loads, 0
+            for key, reply in replies.items():
+                if reply[0] == HIT and not reply[2]:
+                    try:
+                        values[names[key]] = loads(reply[1])
+                    except Exception:
+                        pass
+                    else:
+                        del names[key]
+                        hits += 1
+                        continue
+                rest[key] = Reply(*reply)
+            self._policy.stats.hit += hits
+        return {key: rest[key] for key in names if key in rest}
+
+    async def _ask_locally(self, keys: list[bytes]) -> RawReplies:
+        """Serves what the local cache has, asks for the rest, and keeps what is fresh."""
+        engine, read, unknown = self._engine, self._read, []
+        tickets: list[Ticket] = []
+        try:
+            for key in keys:
+                if copy := engine.local.find(key, self._policy.local, read.serializer):
+                    self._policy.stats.local_hits += 1
+                    read.values[read.names.pop(key)] = copy()
+                    continue
+                unknown.append(key)
+                if engine.tracker.covers(key) or await engine.tracker.watch(key):
+                    tickets.append(engine.local.reserve(key))
+                    if not engine.tracker.covers(key):
+                        engine.local.release([tickets.pop()])
+            replies = await engine.asker.ask(read, unknown) if unknown else {}
+            for ticket in tickets:
+                engine.local.store_reply(ticket, read, Reply(*replies[ticket.key]))
+            return replies
+        finally:
+            engine.local.release(tickets)
+
+    async def _act(self, replies: Replies) -> Replies:
+        """Settles what it can. If keys are busy, it then waits, and returns their new replies."""
+        read, busy, unserved = self._read, [], {}
+        for key, reply in replies.items():
+            if reply.verdict == BUSY and self._may_wait():
+                busy.append(key)
+                continue
+            self._policy.stats.count(reply.verdict)
+            if reply.verdict in ANSWERED:
+                read.serve(key, reply.data)
+            elif not reply.token:
+                unserved[key] = reply
+        # Its own leases come first, or two batches could wait for each other.
+        if read.leases:
+            await self._load([key for key in read.leases if replies[key].verdict == MISS])
+        if unserved:
+            await self._do_without_lease(unserved)
+        for key, reply in replies.items() if self._policy.audit else ():
+            if reply.verdict == FILTERED and random.random() < self._policy.audit:
+                await self._audit(key)
+        return await self._wait(busy) if busy else {}
+
+    def _may_wait(self) -> bool:
+        if self._deadline is None:
+            # By default, for the load that is under way and for one more, in case that one hangs.
+            self._deadline = self._read.deadline(2 * (self._policy.max_load + self._policy.lease))
+            self._policy.stats.waits += self._policy.wait != 0
+        return time.monotonic() < self._deadline
+
+    async def _wait(self, busy: list[bytes]) -> Replies:
+        """Waits for one key, since the others usually belong to the same load."""
+        engine, (key, *others) = self._engine, busy
+        engine.loader.refuse_recursion(busy)
+        reply, flight = await engine.waits.wait(self._read, key, self._deadline or 0)
+        self._led = (key, flight) if flight else None
+        asked = await engine.asker.ask(self._read, others) if others else {}
+        return {key: reply} | {key: Reply(*asked[key]) for key in others}
+
+    async def _load(self, missing: list[bytes]) -> None:
+        """Keys that are merely due for a refresh go along with the missing, in one query."""
+        engine, read = self._engine, self._read
+        if not missing:
+            later = self._policy.background and not read.in_background
+            return await (engine.refresher.submit(read) if later else engine.loader.refresh(read))
+        try:
+            self._finish_flight(await engine.loader.fill(read))
+        except Exception as error:
+            self._finish_flight({})
+            await self._serve_stale_or_raise(missing, error)
+
+    def _finish_flight(self, loaded: Replies) -> None:
+        if self._led:
+            (key, flight), self._led = self._led, None
+            self._engine.waits.flights.finish(flight, loaded.get(key))
+
+    async def _do_without_lease(self, unserved: Replies) -> None:
+        served = await self._serve_stale([key for key, reply in unserved.items() if reply != DEGRADED])
+        for verdict in (DEGRADED.verdict, FAILED, BUSY, SHED):
+            keys = [key for key, reply in unserved.items() if reply.verdict == verdict and key not in served]
+            if keys and not self._loads_despite(verdict):
+                self._refusals |= {key: unserved[key] for key in keys}
+            elif keys:
+                try:
+                    if refusal := await self._engine.unleased.load(self._read, keys, unserved[keys[0]]):
+                        self._refusals |= dict.fromkeys(set(keys) - await self._serve_stale(keys), refusal)
+                except Exception as error:
+                    await self._serve_stale_or_raise(keys, error)
+
+    def _loads_despite(self, verdict: bytes) -> bool:
+        """A caller is refused only if it has set an option that asks for that."""
+        policy = self._policy
+        if self._read.in_background:
+            if verdict == DEGRADED.verdict:
+                raise Unavailable("Redis cannot store anything now")
+            return False
+        if verdict == FAILED:
+            return policy.backoff is None and policy.fallback is None
+        return policy.wait is None if verdict == BUSY else verdict != SHED
+
+    async def _serve_stale(self, keys: Sequence[bytes]) -> set[bytes]:
+        """With `stale_on_error`, serves the keys that have a stale value, and returns them."""
+        found = await self._engine.asker.peek(keys, takes_stale=True) if self._policy.stale_on_error else {}
+        served = {key for key, reply in found.items() if reply.verdict in ANSWERED}
+        for key in served:
+            self._read.serve(key, found[key].data)
+        return served
+
+    async def _serve_stale_or_raise(self, keys: Sequence[bytes], error: Exception) -> None:
+        if isinstance(error, SerializationError) or len(await self._serve_stale(keys)) < len(keys):
+            raise error
+        log.error("could not load %r; serving its stale value", printable(keys[0]), exc_info=error)
+
+    async def _audit(self, key: bytes) -> None:
+        """Asks the origin about an id that the filter turned away, and adds the id if it exists."""
+        read, stats, name = self._read, self._policy.stats, self._read.names[key]
+        policy = dataclasses.replace(self._policy, stats=Stats(), fallback=None, local=0)
+        audit = dataclasses.replace(
+            read, policy=policy, item=None, values=dict.fromkeys([name]), names={}, leases={}
+        )
+        stats.audits += 1
+        try:
+            read.values[name] = (await Flow(self._engine, audit).run())[name]
+            if read.values[name] is not None and policy.filter is not None:
+                stats.healed += 1
+                log.warning("the filter %r lacked the id of %r, which exists", policy.filter, printable(key))
+                await self._engine.outbox.deliver(
+                    {key: (protocol.filter_add(policy.filter, read.items_of([key])),)}
+                )
+        except Exception:
+            log.exception("could not audit %r", printable(key))
+        finally:
+            stats.loads += policy.stats.loads

@@ -1,0 +1,131 @@
+"""Invalidations, and their replay when Redis could not be reached."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import redis
+
+from cguard import _protocol as protocol
+from cguard._cache.settings import Settings, log, printable
+from cguard._runtime import Command, Runtime
+from cguard._transport import Router, error_code
+from cguard.errors import CguardError, NotDelivered, Unavailable
+
+Pending = dict[bytes, tuple[Command, ...]]
+"""The commands for each cache key, in order. They outlive event loops, and a forked child inherits them."""
+
+RETRY_SECONDS = 0.1
+CLOSE_SECONDS = 1.0
+
+
+class Outbox:
+    def __init__(self, pending: Pending, router: Router, runtime: Runtime, settings: Settings) -> None:
+        self._pending, self._router, self._runtime, self._settings = pending, router, runtime, settings
+        self._draining = self._closed = False
+
+    async def deliver(self, work: Pending) -> None:
+        try:
+            errors = await self._send(work)
+            late = {key: work[key] for key, error in errors.items() if isinstance(error, Unavailable)}
+            # Redis may be back although the breaker has yet to notice.
+            if late and await self._router.wait_until_up(next(iter(late)), self._settings.timeout / 8):
+                errors = {key: errors[key] for key in errors.keys() - late.keys()} | await self._send(late)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Cancelled, perhaps before it was sent.
+                self._queue(work)
+            raise
+        late = {key: work[key] for key, error in errors.items() if isinstance(error, Unavailable)}
+        queued = self._queue(late)
+        for key, cause in errors.items():
+            if key not in late:
+                raise cause
+        for key, cause in errors.items():
+            raise NotDelivered(printable(key), queued) from cause
+
+    async def _send(self, work: Pending) -> dict[bytes, Exception]:
+        """The error of each key that had one. A key's next command is sent once its last has run."""
+        errors: dict[bytes, Exception] = {}
+        for step in itertools.count():
+            due = {key: all_[step] for key, all_ in work.items() if step < len(all_) and key not in errors}
+            if not due:
+                break
+            replies = await self._router.pipeline(list(due.values()))
+            for (key, command), reply in zip(due.items(), replies, strict=True):
+                if error := _error_in(command, reply):
+                    errors[key] = error
+        return errors
+
+    def _queue(self, work: Mapping[bytes, tuple[Command, ...]]) -> bool:
+        """False if some did not fit."""
+        fits = True
+        for key, commands in work.items():
+            if key in self._pending or len(self._pending) < self._settings.undelivered:
+                earlier = (command for command in self._pending.get(key, ()) if command not in commands)
+                self._pending[key] = (*earlier, *commands)
+            else:
+                fits = False
+        self.drain_soon()
+        return fits
+
+    def is_current(self, key: bytes) -> bool:
+        """Whether Redis has heard all that this process has said of the key."""
+        return key not in self._pending
+
+    async def replay(self, keys: Sequence[bytes]) -> list[bytes]:
+        """Delivers what is queued for the keys. Returns those whose entries still cannot be trusted."""
+        if not self._pending:
+            return []
+        self.drain_soon()
+        work = {key: commands for key in keys if (commands := self._pending.get(key))}
+        errors = await self._send(work)
+        late = {key for key, error in errors.items() if isinstance(error, Unavailable)}
+        for key in work.keys() - late:
+            if key in errors:
+                log.error("the server refused the invalidation of %r: %s", printable(key), errors[key])
+            if self._pending.get(key) is work[key]:
+                self._pending.pop(key, None)
+        return list(late)
+
+    def drain_soon(self) -> None:
+        if self._pending and not (self._draining or self._closed):
+            self._draining = True
+            self._runtime.spawn(self._drain_until_empty, "outbox")
+
+    async def _drain_until_empty(self) -> None:
+        while self._pending and not self._closed:
+            await self._runtime.sleep(RETRY_SECONDS + len(self._pending) / 20_000)
+            await self._drain()
+        self._draining = False
+        self.drain_soon()
+
+    async def _drain(self) -> None:
+        keys = list(self._pending)
+        for at in range(0, len(keys), 1000):
+            with contextlib.suppress(CguardError, redis.RedisError):
+                await self.replay(keys[at : at + 1000])
+            await self._runtime.sleep(0)  # An open breaker fails at once, so let other tasks run.
+
+    async def close(self) -> None:
+        """Redis may be back although the breaker has yet to notice, so it is probed now."""
+        self._closed, deadline = True, time.monotonic() + CLOSE_SECONDS
+        with contextlib.suppress(CguardError, redis.RedisError):
+            while self._pending and (left := deadline - time.monotonic()) > 0:
+                await self._router.wait_until_up(next(iter(self._pending.copy()), b""), left)
+                await self._drain()
+        if self._pending:
+            log.error("closing with %d invalidations that never reached Redis", len(self._pending))
+
+
+def _error_in(command: Command, reply: Any) -> Exception | None:
+    if command[0] == protocol.FILTER_ADD:
+        reply = reply[0] if isinstance(reply, list) else reply
+        if isinstance(reply, redis.ResponseError) and error_code(reply) in ("ERR", "OOM"):
+            # A filter that cannot take an id has stopped gating, so the row is not hidden.
+            log.warning("the filter %r needs a rebuild: %s", command[1], reply)
+            return None
+    if isinstance(reply, redis.exceptions.OutOfMemoryError):
+        return Unavailable(str(reply))
+    return reply if isinstance(reply, Exception) else None

@@ -1,0 +1,252 @@
+"""The only place that spells a CGUARD command or knows the shape of its reply.
+
+The functions of the last section are the transport's `Dialect`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cguard._runtime import Command
+from cguard._transport import pack
+from cguard.errors import ModuleMissing
+
+# Reads
+
+GET, MGET = b"CGUARD.GET", b"CGUARD.MGET"
+HIT, STALE, NEGATIVE, FILTERED = b"hit", b"stale", b"negative", b"filtered"
+MISS, BUSY, FAILED, SHED = b"miss", b"busy", b"failed", b"shed"
+
+
+class Reply(NamedTuple):
+    """The server's answer to a read of one key."""
+
+    verdict: bytes
+    data: bytes | None = None
+    token: int = 0
+    ms: int = 0
+
+
+class Rate(NamedTuple):
+    key: bytes
+    limit: int
+    seconds: float
+
+
+def _option(word: bytes, value: float | None) -> Command:
+    return () if value is None else (word, value)
+
+
+def read_options(lease: float, takes_stale: bool, ahead: bool) -> Command:
+    return (b"LEASE", b"%a" % lease, *(b"NOSTALE",) * (not takes_stale), *(b"AHEAD",) * ahead)
+
+
+def read(
+    keys: Sequence[bytes], options: Command, gate: bytes | None, items: Sequence[bytes], budget: Rate | None
+) -> Command:
+    """GET for one key, which is quicker and can wait, and MGET for more."""
+    if gate is not None:
+        options = (*options, b"FILTER", gate, *items)
+    if budget:
+        options = (*options, b"BUDGET", *budget)
+    return (GET, keys[0], *options) if len(keys) == 1 else (MGET, len(keys), *keys, *options)
+
+
+def packed_read(options: Command, gate: bytes | None, budget: Rate | None) -> bytes:
+    """`read` of one key, ready to send. Its `%` takes the length and bytes of the key, then of any item."""
+    blank = b"\0blank\0"
+    packed = pack(read([blank], options, gate, [blank], budget)).replace(b"%", b"%%")
+    return packed.replace(b"$%d\r\n%b" % (len(blank), blank), b"$%d\r\n%b")
+
+
+def replies_to(command: Command, reply: Any) -> Sequence[Any]:
+    """The reply to `read`, key by key: the fields of a `Reply`, or an error."""
+    return [reply] if command[0] == GET else reply
+
+
+def peek(key: bytes, takes_stale: bool) -> Command:
+    return (b"CGUARD.GET_RO", key, *(b"NOSTALE",) * (not takes_stale))
+
+
+# Writes
+
+
+class Expiry(NamedTuple):
+    """What a fill says besides the TTL. None leaves it to the server."""
+
+    stale: float
+    absence_ttl: float | None
+    jitter: float | None
+
+
+def fill(key: bytes, data: bytes | None, token: int, ttl: float, expiry: Expiry) -> Command:
+    stale, absence_ttl, jitter = expiry
+    rest = (*_option(b"JITTER", jitter), b"TOKEN", token)
+    if data is None:
+        return (b"CGUARD.SETNULL", key, *(_option(b"EX", absence_ttl) or (b"ATMOST", ttl)), *rest)
+    window = (b"STALE", b"FOREVER") if stale == math.inf else _option(b"STALE", stale or None)
+    return (b"CGUARD.SET", key, data, b"EX", ttl, *window, *rest)
+
+
+def fail(key: bytes, token: int, backoff: float | None = None) -> Command:
+    return (b"CGUARD.FAIL", key, token, *_option(b"BACKOFF", backoff))
+
+
+def invalidate(key: bytes, soft: bool, hold: float | None) -> Command:
+    return (b"CGUARD.INVALIDATE", key, *(b"SOFT",) * soft, *_option(b"HOLD", hold))
+
+
+# Locks and limits
+
+
+def lock(key: bytes, seconds: float) -> Command:
+    return (b"CGUARD.LOCK", key, seconds)
+
+
+def extend(key: bytes, token: int, seconds: float) -> Command:
+    return (b"CGUARD.EXTEND", key, token, seconds)
+
+
+def unlock(key: bytes, token: int) -> Command:
+    return (b"CGUARD.UNLOCK", key, token)
+
+
+def rate_limit(rate: Rate, cost: int = 1) -> Command:
+    return (b"CGUARD.RATELIMIT", *rate, b"COST", cost)
+
+
+@dataclass(frozen=True)
+class Admission:
+    """True if allowed."""
+
+    allowed: bool
+    remaining: int
+    retry_after: float
+    """Seconds; infinite if the cost is over the limit."""
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+def admission(reply: Any) -> Admission:
+    allowed, remaining, retry_ms = reply
+    return Admission(bool(allowed), remaining, retry_ms / 1000 if retry_ms >= 0 else math.inf)
+
+
+# Filters
+
+FILTER_ADD = b"CGUARD.BF.MADD"
+
+
+def filter_check(key: bytes, items: Sequence[bytes]) -> Command:
+    return (b"CGUARD.BF.CHECK", key, *items)
+
+
+def filter_add(key: bytes, items: Sequence[bytes]) -> Command:
+    """Its reply has a number or an error for each item."""
+    return (FILTER_ADD, key, *items)
+
+
+def filter_rebuild(key: bytes, error_rate: float, capacity: int) -> Command:
+    return (b"CGUARD.BF.REBUILD", key, error_rate, capacity)
+
+
+def filter_commit(key: bytes, token: int) -> Command:
+    return (b"CGUARD.BF.COMMIT", key, token)
+
+
+def filter_info(key: bytes) -> Command:
+    return (b"CGUARD.BF.INFO", key)
+
+
+@dataclass(frozen=True)
+class FilterInfo:
+    gating: bool
+    state: str
+    items: int
+    capacity: int
+    bytes: int
+    error_rate: float
+    estimated_error_rate: float
+    rebuild: str
+
+
+def filter_fields(reply: Any) -> FilterInfo:
+    field = dict(zip(reply[::2], reply[1::2], strict=True))
+    return FilterInfo(
+        gating=bool(field[b"Gating"]),
+        state=field[b"State"].decode(),
+        items=field[b"Number of items inserted"],
+        capacity=field[b"Capacity"],
+        bytes=field[b"Size"],
+        error_rate=float(field[b"Error rate"]),
+        estimated_error_rate=float(field[b"Estimated error rate"]),
+        rebuild=field[b"Rebuild"].decode(),
+    )
+
+
+# Watching
+
+HEALTH: Command = (b"CGUARD.HEALTH", b"JSON")
+
+
+def hot_keys(count: int) -> Command:
+    return (b"CGUARD.HOTKEYS", b"COUNT", count)
+
+
+# The dialect
+
+
+def _names(ours: str, native: bytes) -> frozenset[object]:
+    return frozenset([*(f"CGUARD.{name}".encode() for name in ours.split()), *native.split()])
+
+
+_READS = _names("GET_RO BF.CHECK BF.INFO INSPECT HEALTH HOTKEYS", b"GET INFO SCAN")
+_REPEATABLE = _READS | _names("INVALIDATE BF.MADD EXTEND", b"SET DEL")
+_GRANTS = _names("LOCK BF.REBUILD", b"")
+_NO_TOKEN = 2**53 - 1
+
+
+def key_of(command: Command) -> bytes:
+    key = command[2] if command[0] == MGET else command[1] if len(command) > 1 else None
+    return key if isinstance(key, bytes) else b""
+
+
+def is_read(command: Command) -> bool:
+    return command[0] in _READS
+
+
+def is_repeatable(command: Command) -> bool:
+    return command[0] in _REPEATABLE
+
+
+def is_divisible(command: Command) -> bool:
+    return command[0] == MGET
+
+
+def idle_write(key: bytes) -> Command:
+    return fail(key, _NO_TOKEN)
+
+
+def with_wait(command: Command, seconds: float) -> Command:
+    return (*command, b"WAIT", seconds)
+
+
+def undo(command: Command, reply: Any) -> Iterator[Command]:
+    if command[0] in (GET, MGET):
+        keys: Any = command[2:] if command[0] == MGET else command[1:]
+        for key, one in zip(keys, replies_to(command, reply), strict=False):
+            if isinstance(one, list) and one[2]:
+                yield unlock(key, one[2])
+    elif command[0] in _GRANTS and reply:
+        yield unlock(key_of(command), reply)
+
+
+def explain(error: Exception, server: str) -> Exception:
+    if not str(error).lower().startswith("unknown command 'cguard."):
+        return error
+    return ModuleMissing(
+        f"the server at {server} has no cguard module, or one older than this client: "
+        "add `loadmodule /path/to/libcguard.so` to its redis.conf, and restart it"
+    )
