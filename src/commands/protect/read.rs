@@ -94,7 +94,8 @@ fn waits(call: &mut Call, name: Str, visit: Visit) -> bool {
     };
     // The fill's invalidation would reach a tracking client before the value, which it would then
     // keep for good.
-    let waits = (is_waiter || !call.server.caller_tracks()) && call.wait(name, longest, None);
+    let may_wait = is_waiter || (call.server.may_block() && call.server.caller_is_untracked());
+    let waits = may_wait && call.wait(name, longest, None);
     with_protector(|protector| match (is_waiter, waits) {
         (false, true) => protector.wait_began(visit),
         (true, false) => protector.wait_ran_out(visit),

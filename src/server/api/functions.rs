@@ -59,7 +59,6 @@ required! {
     RedisModule_GetApi
     RedisModule_GetBlockedClientPrivateData
     RedisModule_GetClientId
-    RedisModule_GetClientInfoById
     RedisModule_GetClientUserNameById
     RedisModule_GetCommand
     RedisModule_GetContextFlags

@@ -1,12 +1,11 @@
 //! Running a native command from the module's command that stands in for it.
 
 use std::ffi::CStr;
-use std::mem::zeroed;
 
 use redis_module::raw;
 
 use crate::error::{Error, Result};
-use crate::server::api::{Called, OK, OwnedStr, Reply, Server, Str};
+use crate::server::api::{Called, OwnedStr, Reply, Server, Str};
 use crate::server::command::Call;
 
 /// The reply of a native command that the server let its caller run.
@@ -77,15 +76,18 @@ impl Server<'_> {
         })
     }
 
-    /// Whether the caller has turned on client tracking.
-    pub fn caller_tracks(&self) -> bool {
-        // SAFETY: the structure is integers, and the server fills in the version that it names.
-        unsafe {
-            let mut info = raw::RedisModuleClientInfo { version: 1, ..zeroed() };
-            let client = api!(RedisModule_GetClientId(self.ctx()));
-            api!(RedisModule_GetClientInfoById((&raw mut info).cast(), client)) == OK
-                && info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_TRACKING) != 0
-        }
+    /// Whether the caller is a connection that has client tracking off.
+    ///
+    /// Not by `GetClientInfoById`, which crashes Valkey 9 when a script or a module is the caller.
+    pub fn caller_is_untracked(&mut self) -> bool {
+        // SAFETY: the context is valid.
+        let id = unsafe { api!(RedisModule_GetClientId(self.ctx())) }.to_string();
+        let words = ["LIST", "ID", &id].map(|word| OwnedStr::new(word.as_bytes()));
+        self.call(c"CLIENT", c"v", OwnedStr::borrow_all(&words), |reply| {
+            let mut fields = reply.bytes().split(|&byte| byte == b' ');
+            let flags = fields.find_map(|field| field.strip_prefix(b"flags="));
+            flags.is_some_and(|flags| !flags.contains(&b't'))
+        })
     }
 }
 
