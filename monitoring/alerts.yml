@@ -22,19 +22,20 @@ groups:
           description: Lengthen TTLs or add a stale window; if ids are made up, add a filter.
 
       - alert: CguardMemoryHigh
-        expr: cguard_memory_used_bytes / (cguard_memory_limit_bytes > 0) >= 0.7
+        # The server judges this, because a cache that evicts is meant to be full.
+        expr: cguard_health_status{check="memory"} >= 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.server }} uses {{ $value | humanizePercentage }} of maxmemory"
-          description: Plan to raise maxmemory, or shorten TTLs and stale windows.
+          summary: "{{ $labels.server }} is short of memory"
+          description: Evictions cost it hits, or 70% of maxmemory cannot be evicted. CGUARD.HEALTH says which.
 
       - alert: CguardMemoryFull
-        expr: cguard_memory_used_bytes / (cguard_memory_limit_bytes > 0) >= 0.8
+        expr: cguard_health_status{check="memory"} >= 2
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.server }} uses {{ $value | humanizePercentage }} of maxmemory"
+          summary: "{{ $labels.server }} refuses writes for lack of memory, or soon will"
           description: Raise maxmemory or add a shard.
 
       - alert: CguardSlowCommands
@@ -55,7 +56,7 @@ groups:
           description: Warm the cache or spread TTLs; set the budget to what the origin can bear.
 
       - alert: CguardFilterNotGating
-        expr: rate(cguard_gate_bypasses_total[2m]) > 0 or cguard_filter_gating == 0
+        expr: cguard_health_status{check="filters"} > 0 or cguard_filter_gating == 0
         for: 5m
         labels: {severity: warning}
         annotations:

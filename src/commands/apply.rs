@@ -1,12 +1,13 @@
 //! The internal commands. `_APPLY` replays an effect from a primary or the AOF.
 
 use super::args::Args;
+use super::filter::replay as filter;
 use super::write;
 use crate::error::{Error, Result};
 use crate::model::codec::Reader;
 use crate::model::effect::{Effect, Kind};
 use crate::model::entry::Entry;
-use crate::model::filter::{Batch, Filter, Hash};
+use crate::model::filter::Filter;
 use crate::model::stored::Stored;
 use crate::model::window::{Spend, Window};
 use crate::server::{self, Access, Arg, Call, Command, Keys, Packed, Role, Str, Syntax, WriteKey};
@@ -50,7 +51,7 @@ fn apply(call: &mut Call) -> Result<()> {
     let effect = Effect::open(payload.bytes()).inspect_err(|error| call.server.refuse_aof(error));
     let mut key = call.server.write(name);
     let replayed = effect.and_then(|(kind, expires_at, body)| {
-        replay(&mut key, kind, body, bytes).map(|()| (kind.event(), expires_at))
+        replay(&mut key, name, kind, body, bytes).map(|()| (kind.event(), expires_at))
     });
     match replayed {
         Ok((event, expires_at)) => key.commit_verbatim(event, expires_at),
@@ -64,7 +65,7 @@ fn apply(call: &mut Call) -> Result<()> {
     Ok(())
 }
 
-fn replay(key: &mut WriteKey, kind: Kind, mut body: Reader, bytes: &[u8]) -> Result<()> {
+fn replay(key: &mut WriteKey, name: Str, kind: Kind, body: Reader, bytes: &[u8]) -> Result<()> {
     match kind {
         Kind::EntrySnapshot | Kind::Set | Kind::SetNull => {
             key.put(Packed::new(body.last(Entry::decode)?, bytes)?)
@@ -77,35 +78,13 @@ fn replay(key: &mut WriteKey, kind: Kind, mut body: Reader, bytes: &[u8]) -> Res
             let spend = body.last(Spend::decode)?;
             key.get_or_put(|| Ok(Window::default()))?.record(spend);
         }
-        Kind::FilterSnapshot => {
-            let mut filter = body.last(Filter::decode)?;
-            filter.allocate()?;
-            key.put(Packed::new(filter, &[])?);
-        }
+        Kind::FilterSnapshot => filter::snapshot(key, name, body)?,
         Kind::Reserve | Kind::Grow | Kind::Overflow | Kind::Rebuild | Kind::Commit => {
-            let mut filter = body.last(Filter::decode)?;
-            filter.adopt(key.get_mut()?)?;
-            match key.get_mut()? {
-                Some(old) => *old = filter,
-                None => key.put(Packed::new(filter, &[])?),
-            }
+            filter::outline(key, name, body)?
         }
-        // A replica that evicts may have lost the filter. Then there is nothing to keep complete.
-        Kind::FilterChunk => {
-            let index = body.last(|body| body.u32("chunk", 0..=u32::MAX))? as usize;
-            key.get_mut::<Filter>()?.map_or(Ok(()), |filter| filter.write_chunk(index, bytes))?;
-        }
-        Kind::Add => {
-            let Some(filter) = key.get_mut::<Filter>()? else { return Ok(()) };
-            while !body.is_empty() {
-                let mut batch = Batch::new();
-                while !body.is_empty() && !batch.is_full() {
-                    batch.push(Hash::decode(&mut body)?);
-                }
-                filter.warm_for_adds(&batch, server::prefetch);
-                batch.iter().for_each(|&hash| _ = filter.add(hash));
-            }
-        }
+        Kind::FilterChunk => filter::chunk(key, body, bytes)?,
+        Kind::Add => filter::items(key, body, Filter::add)?,
+        Kind::Feed => filter::items(key, body, Filter::feed)?,
     }
     Ok(())
 }

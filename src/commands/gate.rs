@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::filter::{ITEM, MEXISTS, reply_contains};
+use super::filter::lookup::{ITEM, MEXISTS, reply_contains};
 use crate::error::{Quoted, Result};
 use crate::model::filter::{Filter, State};
 use crate::model::trust::Lineage;

@@ -1,8 +1,9 @@
 //! What a token's holder may do: `UNLOCK`, `EXTEND` and `FAIL`.
 
 use super::args::{Args, TOKEN, options};
+use super::crowding;
+use super::filter::rebuild;
 use super::write::{crowd_out, entry};
-use super::{crowding, rebuild};
 use crate::error::Result;
 use crate::model::crowding::Valueless;
 use crate::model::effect::Kind;

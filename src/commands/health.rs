@@ -10,7 +10,7 @@ use super::hotkeys::HOTKEYS;
 use crate::error::Result;
 use crate::model::health::{Facts, Report, SLOW_MS, Traffic, WINDOW_SECONDS};
 use crate::model::verdict::Verdict;
-use crate::server::{self, Arg, Call, Command, lock};
+use crate::server::{self, Arg, Call, Command, Server, census, lock};
 use crate::{config, stats};
 
 options!(Opt: Json);
@@ -27,13 +27,16 @@ pub const HEALTH: Command = Command {
 /// The counters as they stood each second of the window, oldest first.
 static HISTORY: Mutex<VecDeque<(Instant, Traffic)>> = Mutex::new(VecDeque::new());
 
-pub fn tick(now: Instant) {
+const FILTERS_NAMED: usize = 3;
+
+pub fn tick(server: &mut Server, now: Instant) {
     let mut history = lock(&HISTORY);
     match history.back() {
         // Everything since the start is in the first window, even what came before the first tick.
         None => history.push_back((now, Traffic::default())),
         Some(&(last, _)) if now - last >= Duration::from_secs(1) => {
-            history.push_back((now, traffic()))
+            history.push_back((now, traffic(server)));
+            census::forget_freed();
         }
         Some(_) => {}
     }
@@ -42,7 +45,9 @@ pub fn tick(now: Instant) {
     }
 }
 
-fn traffic() -> Traffic {
+fn traffic(server: &mut Server) -> Traffic {
+    let [counts, errors] = [c"stats", c"errorstats"].map(|name| server.section(name));
+    let refusals = errors.text(c"errorstat_OOM");
     let total =
         |verdicts: &[Verdict]| verdicts.iter().map(|&verdict| stats::verdict(verdict).get()).sum();
     Traffic {
@@ -52,6 +57,10 @@ fn traffic() -> Traffic {
         shed: total(&[Verdict::Shed]),
         locks: stats::LOCKS_GRANTED.get(),
         gate_bypasses: stats::GATE_BYPASSES.get(),
+        keyspace_hits: counts.number(c"keyspace_hits"),
+        keyspace_misses: counts.number(c"keyspace_misses"),
+        evictions: counts.number(c"evicted_keys"),
+        refusals: refusals.trim_start_matches("count=").parse().unwrap_or(0),
     }
 }
 
@@ -89,11 +98,13 @@ fn gather(call: &mut Call) -> Facts {
     });
     Facts {
         seconds: began.elapsed().as_secs_f64(),
-        traffic: traffic().since(earlier),
+        traffic: traffic(call.server).since(earlier),
         max_loads: config::HEALTH_MAX_LOADS.get(),
         used_memory: memory.number(c"used_memory"),
         maxmemory: memory.number(c"maxmemory"),
         eviction_policy: memory.text(c"maxmemory_policy"),
+        share_of_keys_with_ttl: call.server.share_of_keys_with_ttl(),
+        not_gating: census::not_gating(FILTERS_NAMED),
         filters: server::filters_in_memory(),
         bypassed_filter: gate::last_bypassed(),
         clients: clients.number(c"connected_clients"),

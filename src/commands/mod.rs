@@ -4,7 +4,6 @@ mod apply;
 mod args;
 mod crowding;
 mod filter;
-mod filter_info;
 mod gate;
 mod grant;
 mod health;
@@ -16,7 +15,6 @@ mod mget;
 pub mod protect;
 mod ratelimit;
 mod read;
-mod rebuild;
 mod write;
 
 pub use info::info;
@@ -26,8 +24,8 @@ use crate::server::{Registered, Server, command_table};
 pub fn tick(server: &mut Server) {
     let now = std::time::Instant::now();
     hotkeys::tick(now);
-    health::tick(now);
     protect::tick(server);
+    health::tick(server, now);
 }
 
 pub const TABLE: &[Registered] = command_table![
@@ -43,16 +41,18 @@ pub const TABLE: &[Registered] = command_table![
     lock::LOCK,
     grant::UNLOCK,
     grant::EXTEND,
-    filter::RESERVE,
-    filter::ADD,
-    filter::MADD,
-    filter::EXISTS,
-    filter::MEXISTS,
+    filter::create::RESERVE,
+    filter::add::ADD,
+    filter::add::MADD,
+    filter::add::INSERT,
+    filter::lookup::EXISTS,
+    filter::lookup::MEXISTS,
     gate::CHECK,
-    filter_info::CARD,
-    filter_info::INFO,
-    rebuild::REBUILD,
-    rebuild::COMMIT,
+    filter::info::CARD,
+    filter::info::INFO,
+    filter::rebuild::REBUILD,
+    filter::rebuild::FEED,
+    filter::rebuild::COMMIT,
     ratelimit::RATELIMIT,
     hotkeys::HOTKEYS,
     health::HEALTH,
@@ -79,6 +79,6 @@ pub fn parse_options(words: &[&[u8]]) -> [crate::error::Result<()>; 5] {
         read::Options::parse(&mut args(&mget::MGET), 2).map(drop),
         write::Options::parse(&mut args(&write::SET)).map(drop),
         ratelimit::parse_rate(&mut args(&ratelimit::RATELIMIT)).map(drop),
-        filter::parse_size(&mut args(&filter::RESERVE)).map(drop),
+        filter::create::parse_size(&mut args(&filter::create::RESERVE)).map(drop),
     ]
 }

@@ -43,6 +43,7 @@ kinds! {
     Commit Some(c"cguard.bf.commit"),
     WindowSnapshot None,
     Spend Some(c"cguard.ratelimit"),
+    Feed Some(c"cguard.bf.feed"),
 }
 
 pub struct Effect {

@@ -1,5 +1,7 @@
 //! What every type that keys hold must offer.
 
+use std::borrow::Cow;
+
 use super::codec::{Reader, Writer};
 use super::effect::Kind;
 use crate::error::Result;
@@ -21,7 +23,7 @@ pub trait Stored: Sized + Send + 'static {
     }
 
     /// Bulk data, stored piece by piece after the encoded state.
-    fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+    fn chunks(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
         std::iter::empty()
     }
 

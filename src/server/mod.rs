@@ -32,6 +32,6 @@ pub use intercept::{
 pub use lifecycle::{Declared, Info, Registered, TextSetting, on_load};
 pub(crate) use lifecycle::{command_table, entry_point};
 pub use storage::{
-    APPLY, Bytes, Found, Held, Key, Packed, WriteKey, filters_in_memory, valueless_entries,
+    APPLY, Bytes, Found, Held, Key, Packed, WriteKey, census, filters_in_memory, valueless_entries,
 };
 pub use waiting::{waited_keys, waiters};

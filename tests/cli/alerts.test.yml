@@ -11,18 +11,16 @@ tests:
       - {series: 'cguard_reads_total{server="bad",verdict="miss"}', values: 0+2000x30}
       - {series: 'cguard_reads_total{server="idle",verdict="hit"}', values: 0x30}
       - {series: 'cguard_reads_total{server="idle",verdict="miss"}', values: 0+1x30}
-      - {series: 'cguard_memory_used_bytes{server="good"}', values: 60x30}
+      - {series: 'cguard_memory_used_bytes{server="good"}', values: 100x30}
       - {series: 'cguard_memory_limit_bytes{server="good"}', values: 100x30}
-      - {series: 'cguard_memory_used_bytes{server="bad"}', values: 85x30}
-      - {series: 'cguard_memory_limit_bytes{server="bad"}', values: 100x30}
-      - {series: 'cguard_memory_used_bytes{server="idle"}', values: 85x30}
-      - {series: 'cguard_memory_limit_bytes{server="idle"}', values: 0x30}
+      - {series: 'cguard_health_status{server="good",check="memory"}', values: 0x30}
+      - {series: 'cguard_health_status{server="bad",check="memory"}', values: 2x30}
       - {series: 'cguard_slow_commands{server="good"}', values: 0x18 1 1 0x10}
       - {series: 'cguard_slow_commands{server="bad"}', values: 2x30}
       - {series: 'cguard_health_status{server="good",check="origin_loads"}', values: 0x30}
       - {series: 'cguard_health_status{server="bad",check="origin_loads"}', values: 1x30}
-      - {series: 'cguard_gate_bypasses_total{server="good"}', values: 7x30}
-      - {series: 'cguard_gate_bypasses_total{server="bad"}', values: 0+10x30}
+      - {series: 'cguard_health_status{server="good",check="filters"}', values: 0x17 1 1 0x11}
+      - {series: 'cguard_health_status{server="bad",check="filters"}', values: 1x30}
       - {series: 'cguard_filter_gating{filter="users"}', values: 1x30}
       - {series: 'cguard_filter_gating{filter="orders"}', values: 0x30}
     promql_expr_test:

@@ -63,7 +63,8 @@ REFUSED = {
 
 @pytest.fixture
 def old(r):
-    r.store_filter("f", "old")
+    token = r("CGUARD.BF.REBUILD f 0.000000001 1000")
+    r.pipeline([("CGUARD.BF.FEED f", token, "old"), ("CGUARD.BF.COMMIT f", token)])
     return r
 
 

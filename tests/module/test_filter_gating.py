@@ -33,7 +33,7 @@ def assert_lets_everything_through(r, state):
 
 def assert_only_a_rebuild_helps(r):
     assert "rebuild" in r.error("CGUARD.BF.COMMIT f").lower()
-    token = r("CGUARD.BF.REBUILD f 0.000001 100")
+    token = r("CGUARD.BF.REBUILD f 0.000001 100 CURRENT")
     r("CGUARD.BF.ADD f real")
     r("CGUARD.BF.COMMIT f", token)
     assert_gates(r)

@@ -93,7 +93,7 @@ def test_rebuild_that_ran_out_can_be_extended(r, token):
 def test_rebuild_that_ran_out_can_be_replaced(r, token):
     r("CGUARD.BF.ADD f kept")
     let_run_out(r, token)
-    assert r("CGUARD.BF.REBUILD f") > token
+    assert r("CGUARD.BF.REBUILD f CURRENT") > token
     assert [r.filter_info("f", "REBUILDITEMS"), r("CGUARD.EXTEND f", token)] == [0, 0]
     assert_cannot_commit(r, token)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.client import both_protocols
 from support.samples import build
-from support.topology import break_snapshots, mend_snapshots
+from support.topology import break_snapshots, follow, mend_snapshots, restart
 
 CHECKS = [
     "hit_ratio",
@@ -88,11 +88,46 @@ def test_shed_reads(r):
 
 
 @pytest.mark.parametrize(("share", "status"), [(0.6, "ok"), (0.75, "warn"), (0.9, "critical")])
-def test_memory(r, share, status):
-    r("SETRANGE ballast 20000000 x")
+@pytest.mark.parametrize("policy", ["noeviction", "volatile-lru"])
+def test_memory_that_cannot_be_evicted(r, share, status, policy):
+    r.pipeline([f"CONFIG SET maxmemory-policy {policy}", "SETRANGE ballast 20000000 x"])
     r("CONFIG SET maxmemory", int(r.info("memory")["used_memory"] / share))
     check = report(r)["memory"]
     assert (check["status"], check["value"]) == (status, pytest.approx(share, abs=0.03))
+
+
+def fill_up(r, policy):
+    r("CONFIG SET maxmemory-policy", policy, "maxmemory", r.info("memory")["used_memory"] + (3 << 20))
+    for batch in range(40):
+        r.pipeline([("CGUARD.SET", f"{batch}:{n}", "v" * 5000, "EX", 600) for n in range(25)])
+    r("CGUARD.SET hot v EX 600")
+    assert r.info("stats")["evicted_keys"] > 0
+
+
+@pytest.mark.parametrize("policy", ["volatile-lru", "allkeys-lfu"])
+def test_full_cache_that_hits_is_healthy(r, policy):
+    fill_up(r, policy)
+    r.pipeline(["CGUARD.GET hot"] * 200)
+    assert (findings(r), report(r)["memory"]["value"] > 0.9) == ({}, True)
+
+
+@pytest.mark.parametrize("read", ["CGUARD.GET_RO", "GET"])
+def test_evictions_that_cost_hits(r, read):
+    fill_up(r, "volatile-lru")
+    r.pipeline([f"{read} gone"] * 200)
+    assert findings(r)["memory"] == "warn"
+
+
+def test_misses_without_evictions_are_not_for_lack_of_memory(r):
+    r("CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru")
+    r.pipeline(["CGUARD.GET_RO gone"] * 200)
+    assert findings(r) == {"hit_ratio": "warn"}
+
+
+def test_writes_refused_for_lack_of_memory(r):
+    r("CONFIG SET maxmemory 1 maxmemory-policy allkeys-lru")
+    assert r.error("SET k v").startswith("OOM")
+    assert findings(r) == {"memory": "critical"}
 
 
 def test_slow_commands(r):
@@ -143,6 +178,57 @@ def test_filter_that_is_asked_but_not_gating_is_named(r, ask):
     r(ask, key, "item")
     assert findings(r) == {"filters": "warn"}
     assert "users" in report(r)["filters"]["summary"]
+
+
+def assert_finding_until_rebuilt(r, state, key="users"):
+    assert findings(r) == {"filters": "warn"}
+    assert f"1 not gating: '{key}' ({state})" == report(r)["filters"]["summary"]
+    r("CGUARD.BF.COMMIT", key, r("CGUARD.BF.REBUILD", key, 0.01, 100, "CURRENT"))
+    assert findings(r) == {}
+
+
+@pytest.mark.parametrize(
+    ("commands", "state"),
+    [
+        (["DEBUG RELOAD"], "unconfirmed"),
+        (["SWAPDB 0 1", "SWAPDB 0 1"], "unconfirmed"),
+        (["RENAME users other", "RENAME other users"], "unconfirmed"),
+        (["RENAME users other", "COPY other users", "DEL other"], "unconfirmed"),
+        (["CGUARD.BF.MADD users a b c"], "overflowed"),
+        (["DEL users", "CGUARD.BF.ADD users a"], "partial"),
+    ],
+)
+def test_filter_that_stops_gating_is_named_before_it_is_asked(r, commands, state):
+    r.store_filter("users", options="0.000001 2 NONSCALING")
+    r.pipeline(commands)
+    assert_finding_until_rebuilt(r, state)
+
+
+@pytest.mark.parametrize("aof", ["yes", "no"])
+def test_filter_is_named_after_a_restart(r, aof):
+    restart(r, "--appendonly", aof)
+    r.store_filter("users", *range(50), options="0.01 5")
+    r("SAVE")
+    restart(r)
+    assert_finding_until_rebuilt(r, "unconfirmed")
+
+
+def test_filter_is_named_after_a_promotion_but_not_on_a_replica(r, start):
+    follow(r, primary := start())
+    primary.store_filter("users", *range(50), options="0.01 5")
+    primary("WAIT 1 0")
+    assert findings(r) == {}
+    r("REPLICAOF NO ONE")
+    assert_finding_until_rebuilt(r, "unconfirmed")
+
+
+def test_filters_that_gate_or_are_gone_are_not_findings(r):
+    r.pipeline(["SELECT 5", "SWAPDB 5 6", *(f"CGUARD.BF.ADD {n} a" for n in range(9))])
+    assert report(r)["filters"]["summary"].startswith("9 not gating")
+    r("FLUSHDB SYNC")
+    r.store_filter("users")
+    r("SELECT 0")
+    assert findings(r) == {}
 
 
 def test_health_reads_no_keys(r):

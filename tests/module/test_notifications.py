@@ -44,7 +44,8 @@ def events_of(r, action, classes="g$d"):
         ("filter-empty", "BF.MADD k a b", "cguard.bf.add"),
         ("filter-loading", "BF.COMMIT k", "cguard.bf.commit"),
         ("filter-rebuilding", "BF.COMMIT k {}", "cguard.bf.commit"),
-        ("filter-gating", "BF.REBUILD k", "cguard.bf.rebuild"),
+        ("filter-gating", "BF.REBUILD k CURRENT", "cguard.bf.rebuild"),
+        ("filter-rebuilding", "BF.FEED k {} x", "cguard.bf.rebuild cguard.bf.feed"),
         ("filter-rebuilding", "EXTEND k {}", "cguard.bf.rebuild"),
         ("filter-rebuilding", "UNLOCK k {}", "cguard.bf.rebuild"),
         ("value", "GET k", ""),
@@ -52,7 +53,7 @@ def events_of(r, action, classes="g$d"):
         ("placeholder", "SET k v EX 60 TOKEN 1", ""),
         ("lock", "LOCK k", ""),
         ("limiter", "RATELIMIT k 1 3600", ""),
-        ("filter-gating", "BF.ADD k a", ""),
+        ("filter-gating", "BF.ADD k d", ""),
         (None, "INVALIDATE k", ""),
     ],
 )
@@ -62,11 +63,11 @@ def test_command_sends_its_events(r, sample, command, events):
 
 
 @pytest.mark.parametrize(
-    ("option", "events"), [("", {"cguard.bf.grow", "cguard.bf.add"}), ("NONSCALING", {"cguard.bf.overflow"})]
+    ("option", "events"), [("", {"cguard.bf.grow"}), ("NONSCALING", {"cguard.bf.overflow"})]
 )
 def test_add_to_a_full_filter(r, option, events):
     r.store_filter("k", "a", options=f"0.000000001 1 {option}")
-    assert set(events_of(r, lambda: r("CGUARD.BF.MADD k b"))) == events
+    assert set(events_of(r, lambda: r("CGUARD.BF.MADD k b"))) == {*events, "cguard.bf.add"}
 
 
 @pytest.mark.parametrize(("classes", "events"), [("$", ["set"]), ("g", ["expire"]), ("d", ["cguard.set"])])

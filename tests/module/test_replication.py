@@ -82,7 +82,8 @@ def test_replies_without_a_token_replicate_nothing(pair):
         "CGUARD.RATELIMIT limiter 1 3600",
         "CGUARD.BF.ADD exact present",
     ]
-    primary.store_filter("exact", "present")
+    primary.store_filter("exact")
+    primary("CGUARD.BF.ADD exact present")
     assert {command: replicated_bytes(primary, command) for command in quiet} == dict.fromkeys(quiet, 0)
 
 

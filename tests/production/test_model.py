@@ -199,7 +199,7 @@ class Contract(RuleBasedStateMachine):
     @rule()
     def advance_rebuild(self):
         if not self.rebuild:
-            token = self.r("CGUARD.BF.REBUILD f")
+            token = self.r("CGUARD.BF.REBUILD f CURRENT")
             self.granted(token)
             self.rebuild, self.state = (token, set()), "partial" if self.state == "missing" else self.state
         else:

@@ -33,6 +33,11 @@ RECIPES = {
     "filter-overflowed": "CGUARD.BF.RESERVE {} 0.01 20 NONSCALING; CGUARD.BF.MADD {} a b c " + MANY,
     "filter-rebuilding": FILTER + "; CGUARD.BF.REBUILD {}; CGUARD.EXTEND {} $ 3600; CGUARD.BF.ADD {} d",
     "filter-rebuilt": FILTER + "; CGUARD.BF.REBUILD {} 0.001 50; CGUARD.BF.ADD {} d; CGUARD.BF.COMMIT {} $",
+    "filter-fed": "CGUARD.BF.ADD {} a; CGUARD.BF.REBUILD {} 0.01 20; CGUARD.BF.FEED {} $ b "
+    + MANY
+    + "; CGUARD.BF.COMMIT {} $; CGUARD.BF.ADD {} c",
+    "filter-merging": FILTER
+    + "; CGUARD.BF.COMMIT {}; CGUARD.BF.REBUILD {}; CGUARD.EXTEND {} $ 3600; CGUARD.BF.FEED {} $ d",
     "filter-abandoned": FILTER + "; CGUARD.BF.REBUILD {}; CGUARD.UNLOCK {} $",
     "limiter": "CGUARD.RATELIMIT {} 10 3600 COST 3; ~; CGUARD.RATELIMIT {} 10 3600",
 }
@@ -55,12 +60,14 @@ CALLS = {
     "CGUARD.BF.RESERVE": ("k 0.01 100", "EXPANSION 4"),
     "CGUARD.BF.ADD": ("k item", ""),
     "CGUARD.BF.MADD": ("k item", "other"),
+    "CGUARD.BF.INSERT": ("k ITEMS item", "other"),
     "CGUARD.BF.EXISTS": ("k item", ""),
     "CGUARD.BF.MEXISTS": ("k item", "other"),
     "CGUARD.BF.CHECK": ("k item", "other"),
     "CGUARD.BF.CARD": ("k", ""),
     "CGUARD.BF.INFO": ("k", "ITEMS"),
-    "CGUARD.BF.REBUILD": ("k", "0.01 100"),
+    "CGUARD.BF.REBUILD": ("k", "0.01 100 CURRENT"),
+    "CGUARD.BF.FEED": ("k 1", "other"),
     "CGUARD.BF.COMMIT": ("k", "1"),
     "CGUARD.RATELIMIT": ("k 5 1", "COST 2"),
     "CGUARD.HOTKEYS": ("", "COUNT 5"),

@@ -1,13 +1,15 @@
 //! A Bloom filter that grows by layers and holds its error rate over all of them.
 
 use super::batch::{Batch, Picks};
+use super::bits::Line;
 use super::hash::Hash;
-use super::layer::{Layer, Line};
+use super::layer::Layer;
 use super::shape::Shape;
-use super::{MAX_EXPANSION, MIN_ERROR_RATE};
 use crate::error::{Error, Result};
 use crate::model::codec::{Reader, Writer};
 
+pub const MIN_ERROR_RATE: f64 = 1e-15;
+pub const MAX_EXPANSION: u32 = 32_768;
 /// A lookup reads every layer, so their number bounds how long a command can take.
 const MAX_LAYERS: usize = 512;
 
@@ -89,6 +91,12 @@ impl Generation {
     pub fn strangers(&self, batch: &Batch, picks: Picks, warm: impl Fn(&Line)) -> Picks {
         let layers = self.layers.iter().rev();
         layers.fold(picks, |left, layer| left.without(layer.members(batch, left, &warm)))
+    }
+
+    /// Starts to load every line that `insert` may touch.
+    #[inline]
+    pub fn warm(&self, batch: &[Hash], warm: impl Fn(&Line)) {
+        self.layers.iter().for_each(|layer| layer.warm(batch, &warm));
     }
 
     #[inline]

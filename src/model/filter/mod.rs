@@ -1,21 +1,33 @@
 //! A filter that knows whether it is complete, and only then turns anything away.
 
+mod adds;
 mod batch;
+mod bits;
+mod census;
 mod generation;
 mod hash;
 mod layer;
+mod rebuild;
 mod shape;
+mod standing;
 mod stored;
 #[cfg(test)]
 mod tests;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
+use adds::Adds;
 use batch::Picks;
 pub use batch::{BATCH, Batch};
-pub use generation::{Generation, Plan, Supply};
+use bits::Line;
+pub use census::Census;
+pub use generation::{Generation, MAX_EXPANSION, MIN_ERROR_RATE, Plan, Supply};
 pub use hash::Hash;
-use layer::Line;
+pub use layer::MAX_BYTES;
+pub use rebuild::RebuildState;
+use standing::Standing;
+pub use standing::{Progress, State};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::time::Millis;
@@ -23,57 +35,17 @@ use super::token::Token;
 use super::trust::Lineage;
 use crate::error::{Error, Result};
 
-pub const MIN_ERROR_RATE: f64 = 1e-15;
-pub const MAX_EXPANSION: u32 = 32_768;
-/// The highest that the size cap can be set.
-pub const MAX_BYTES: u64 = 1 << 40;
-
-/// The part of `State` that is stored. Stored as its position.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Progress {
-    Loading,
-    Committed,
-    Partial,
-    Overflowed,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
-    Gating,
-    Loading,
-    Partial,
-    Overflowed,
-    Unconfirmed,
-    Replica,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        ["gating", "loading", "partial", "overflowed", "unconfirmed", "replica"][self as usize]
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RebuildState {
-    None,
-    Running,
-    Expired,
-    Void,
-}
-
-impl RebuildState {
-    pub fn name(self) -> &'static str {
-        ["none", "running", "expired", "void"][self as usize]
-    }
-}
-
 #[derive(Debug)]
 struct Rebuild {
     token: Token,
     lease_until: Millis,
-    /// `None` if the rebuild created the key, and so fills the live generation; or if it overflowed.
+    /// `None` if it fills the live generation, having created the key or being a merge; or if it failed.
     next: Option<Generation>,
-    overflowed: bool,
+    failed: bool,
+    /// No earlier add can be missed: its ids are current, or every add was carried over.
+    covers_adds: bool,
+    /// Its ids come by `feed`, so the adds during it are the application's.
+    fed: bool,
     /// The epoch it began in. Not stored.
     began_in: Cell<u64>,
 }
@@ -90,30 +62,43 @@ pub struct Room {
 #[derive(Debug, Clone, Copy)]
 pub struct Added {
     pub new: bool,
-    /// Some bit changed, if only in a rebuild's generation.
+    /// Something changed, if only a rebuild's generation or the remembered adds.
     pub changed: bool,
 }
 
 #[derive(Debug)]
 pub struct Filter {
     seed: u64,
-    progress: Progress,
+    standing: Arc<Standing>,
     live: Generation,
     rebuild: Option<Rebuild>,
-    /// The epoch of the last commit. Not stored, so a filter read from anywhere is unconfirmed.
-    confirmed_in: Cell<u64>,
+    adds: Adds,
 }
 
 impl Filter {
-    pub fn new(plan: Plan, progress: Progress, supply: &mut impl Supply) -> Result<Self> {
-        let live = Generation::new(plan, supply)?;
-        Ok(Self {
-            seed: supply.random(),
-            progress,
-            live,
-            rebuild: None,
-            confirmed_in: Cell::new(0),
-        })
+    pub fn new(
+        plan: Plan,
+        progress: Progress,
+        lineage: Lineage,
+        supply: &mut impl Supply,
+    ) -> Result<Self> {
+        let (live, standing) = (Generation::new(plan, supply)?, Arc::new(Standing::new(progress)));
+        standing.confirm(lineage);
+        Ok(Self { seed: supply.random(), standing, live, rebuild: None, adds: Adds::default() })
+    }
+
+    /// For a new filter in the place of one that was evicted.
+    pub fn note_lost_adds(&mut self) {
+        self.adds = Adds::lost();
+    }
+
+    pub fn standing(&self) -> &Arc<Standing> {
+        &self.standing
+    }
+
+    #[inline]
+    fn has_overflowed(&self) -> bool {
+        self.standing.progress() == Progress::Overflowed
     }
 
     pub fn live(&self) -> &Generation {
@@ -127,15 +112,7 @@ impl Filter {
 
     #[inline]
     pub fn state(&self, lineage: Lineage) -> State {
-        let confirmed = lineage.trust_loaded || self.confirmed_in.get() == lineage.epoch;
-        match self.progress {
-            Progress::Loading => State::Loading,
-            Progress::Partial => State::Partial,
-            Progress::Overflowed => State::Overflowed,
-            Progress::Committed if lineage.replica => State::Replica,
-            Progress::Committed if confirmed => State::Gating,
-            Progress::Committed => State::Unconfirmed,
-        }
+        self.standing.state(lineage)
     }
 
     #[inline]
@@ -147,7 +124,7 @@ impl Filter {
     /// What an overflowed generation could not take may have gone to its successor.
     #[inline]
     fn heir(&self) -> Option<&Generation> {
-        self.next().filter(|_| self.progress == Progress::Overflowed)
+        self.next().filter(|_| self.has_overflowed())
     }
 
     #[inline]
@@ -165,8 +142,8 @@ impl Filter {
     /// Starts to load every line that `add` may touch.
     #[inline]
     pub fn warm_for_adds(&self, batch: &Batch, warm: impl Fn(&Line)) {
-        let later = self.next().map_or(&[][..], |next| &next.layers);
-        self.live.layers.iter().chain(later).for_each(|layer| layer.warm(batch, &warm));
+        self.live.warm(batch, &warm);
+        self.next().inspect(|next| next.warm(batch, &warm));
     }
 
     #[inline]
@@ -191,21 +168,21 @@ impl Filter {
         {
             room.grew = next.grow(supply).is_ok();
             if !room.grew {
-                (rebuild.next, rebuild.overflowed, room.overflowed) = (None, true, true);
+                (rebuild.next, rebuild.failed, room.overflowed) = (None, true, true);
             }
         }
         let has_successor = self.next().is_some();
-        let given_up = has_successor && self.progress == Progress::Overflowed;
+        let given_up = has_successor && self.has_overflowed();
         if given_up || !self.live.lacks_room_for(hash) {
             return room;
         }
         match self.live.grow(supply) {
             Ok(()) => room.grew = true,
             Err(error) => {
-                room.overflowed |= self.progress != Progress::Overflowed;
-                self.progress = Progress::Overflowed;
+                room.overflowed |= !self.has_overflowed();
+                self.standing.set_progress(Progress::Overflowed);
                 if let Some(rebuild) = self.rebuild.as_mut().filter(|_| in_place) {
-                    rebuild.overflowed = true;
+                    rebuild.failed = true;
                 }
                 room.refusal = (!has_successor).then_some(error);
             }
@@ -213,22 +190,26 @@ impl Filter {
         room
     }
 
-    /// Adds to each generation that has room. It decides nothing, so replicas run it too.
+    /// Adds to each generation that has room, and remembers the add. It decides nothing, so replicas run it too.
     #[inline]
     pub fn add(&mut self, hash: Hash) -> Added {
         let new = self.live.insert(hash);
         let next = self.rebuild.as_mut().and_then(|rebuild| rebuild.next.as_mut());
         let new_to_next = next.is_some_and(|next| next.insert(hash));
-        let only_in_next = new_to_next && self.progress == Progress::Overflowed;
-        Added { new: new || only_in_next && !self.live.contains(hash), changed: new || new_to_next }
+        let only_in_next = new_to_next && self.has_overflowed();
+        let changed = self.adds.record(hash) || new || new_to_next;
+        Added { new: new || only_in_next && !self.live.contains(hash), changed }
     }
 
     /// The caller's word that every id is in.
     pub fn commit(&mut self, lineage: Lineage) -> Result<()> {
-        let why = match self.progress {
+        let why = match self.standing.progress() {
             Progress::Partial => "was not reserved, so it may lack earlier ids",
             Progress::Overflowed => "could not take an add",
-            Progress::Loading | Progress::Committed => {
+            progress @ (Progress::Loading | Progress::Committed) => {
+                if progress == Progress::Loading {
+                    self.adds.restart();
+                }
                 self.confirm(lineage);
                 return Ok(());
             }
@@ -239,76 +220,7 @@ impl Filter {
     }
 
     fn confirm(&mut self, lineage: Lineage) {
-        self.progress = Progress::Committed;
-        self.confirmed_in.set(lineage.epoch);
-    }
-
-    pub fn rebuild_state(&self, now: Millis, lineage: Lineage) -> RebuildState {
-        match &self.rebuild {
-            None => RebuildState::None,
-            Some(it) if it.overflowed || it.began_in.get() != lineage.epoch => RebuildState::Void,
-            Some(it) if now < it.lease_until => RebuildState::Running,
-            Some(_) => RebuildState::Expired,
-        }
-    }
-
-    pub fn rebuild_items(&self) -> u64 {
-        let rebuild = self.rebuild.as_ref().filter(|rebuild| !rebuild.overflowed);
-        rebuild.map_or(0, |rebuild| rebuild.next.as_ref().unwrap_or(&self.live).items())
-    }
-
-    /// One layer that holds today's items with some to spare, and is no smaller than was reserved.
-    pub fn rebuild_plan(&self) -> Plan {
-        let (plan, items) = (self.live.plan(), self.live.items());
-        Plan { capacity: plan.capacity.max(items + items / 4), ..plan }
-    }
-
-    pub fn rebuild_bytes(&self) -> u64 {
-        self.next().map_or(0, Generation::bytes)
-    }
-
-    /// Replaces any earlier rebuild. Without `next`, the live generation must be new.
-    pub fn begin_rebuild(
-        &mut self,
-        next: Option<Generation>,
-        token: Token,
-        lease_until: Millis,
-        lineage: Lineage,
-    ) {
-        let began_in = Cell::new(lineage.epoch);
-        self.rebuild = Some(Rebuild { token, lease_until, next, overflowed: false, began_in });
-    }
-
-    fn sound_rebuild(&mut self, token: Token, lineage: Lineage) -> Result<&mut Rebuild> {
-        let why = match &mut self.rebuild {
-            Some(rebuild) if rebuild.token == token => {
-                if rebuild.overflowed {
-                    "the new generation could not take an add, so it needs a larger capacity or cap"
-                } else if rebuild.began_in.get() != lineage.epoch {
-                    "a restart, restore, move or promotion may have lost adds"
-                } else {
-                    return Ok(rebuild);
-                }
-            }
-            _ => "the rebuild was committed, abandoned or replaced, or the key was lost",
-        };
-        Err(Error::new(format_args!("the token is void: {why}; start a new rebuild")))
-    }
-
-    pub fn extend_rebuild(&mut self, token: Token, until: Millis, lineage: Lineage) -> bool {
-        self.sound_rebuild(token, lineage).map(|rebuild| rebuild.lease_until = until).is_ok()
-    }
-
-    pub fn abandon_rebuild(&mut self, token: Token) -> bool {
-        self.rebuild.take_if(|rebuild| rebuild.token == token).is_some()
-    }
-
-    pub fn commit_rebuild(&mut self, token: Token, lineage: Lineage) -> Result<()> {
-        if let Some(next) = self.sound_rebuild(token, lineage)?.next.take() {
-            self.live = next;
-        }
-        self.rebuild = None;
-        self.confirm(lineage);
-        Ok(())
+        self.standing.set_progress(Progress::Committed);
+        self.standing.confirm(lineage);
     }
 }

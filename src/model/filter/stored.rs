@@ -2,10 +2,14 @@
 //!
 //! Replicas get the outline whenever it changes, and keep the bits of the layers they have.
 
+use std::borrow::Cow;
 use std::cell::Cell;
+use std::sync::Arc;
 
-use super::hash::Hash;
+use super::adds::Adds;
+use super::bits::Bits;
 use super::layer::Layer;
+use super::standing::Standing;
 use super::{Filter, Generation, Progress, Rebuild};
 use crate::error::Result;
 use crate::model::codec::{Reader, Writer, corrupt};
@@ -29,8 +33,8 @@ impl Filter {
 
     pub fn write_chunk(&mut self, mut index: usize, chunk: &[u8]) -> Result<()> {
         for layer in self.layers_mut() {
-            match index.checked_sub(layer.chunk_count()) {
-                None => return layer.write_chunk(index, chunk),
+            match index.checked_sub(layer.bits.chunk_count()) {
+                None => return layer.bits.write_chunk(index, chunk),
                 Some(later) => index = later,
             }
         }
@@ -47,7 +51,7 @@ impl Filter {
                 layer.allocate()?;
                 if layer.items > 0 {
                     // The next outline will call it complete again, so it must rule nothing out.
-                    layer.saturate();
+                    layer.bits.set_all();
                     lost_items = true;
                 }
             }
@@ -56,26 +60,21 @@ impl Filter {
         for (layer, source) in self.layers_mut().zip(sources) {
             let source =
                 old.as_deref_mut().zip(source).and_then(|(old, n)| old.layers_mut().nth(n));
-            if let Some(source) = source.filter(|_| layer.chunk_count() == 0) {
-                layer.take_bits(source);
+            if let Some(source) = source.filter(|_| layer.bits.chunk_count() == 0) {
+                layer.bits = std::mem::take(&mut source.bits);
             }
         }
         // A replica that evicted the key must not pass its empty copy off as complete.
         if lost_items {
-            self.progress = Progress::Partial;
+            self.standing.set_progress(Progress::Partial);
+        }
+        // The census knows the filter by its standing.
+        if let Some(old) = old {
+            old.standing.set_progress(self.standing.progress());
+            old.standing.doubt();
+            self.standing = Arc::clone(&old.standing);
         }
         Ok(())
-    }
-}
-
-impl Hash {
-    pub fn encode(&self, out: &mut Writer) {
-        out.u64(self.0);
-        out.u64(self.1);
-    }
-
-    pub fn decode(input: &mut Reader) -> Result<Self> {
-        Ok(Self(input.u64("hash", 0..=u64::MAX)?, input.u64("hash", 0..=u64::MAX)?))
     }
 }
 
@@ -83,16 +82,20 @@ impl Rebuild {
     fn encode(&self, out: &mut Writer) {
         out.u64(self.token.get());
         out.i64(self.lease_until);
-        out.u8(self.overflowed.into());
+        out.u8(self.failed.into());
         out.optional(self.next.as_ref(), Generation::encode);
+        out.u8(self.covers_adds.into());
+        out.u8(self.fed.into());
     }
 
     fn decode(input: &mut Reader) -> Result<Self> {
         Ok(Self {
             token: input.token()?,
             lease_until: input.instant("rebuild lease")?,
-            overflowed: input.flag("rebuild overflow")?,
+            failed: input.flag("rebuild failure")?,
             next: input.optional("generation", Generation::decode)?,
+            covers_adds: input.version >= 2 && input.flag("rebuild coverage")?,
+            fed: input.version >= 2 && input.flag("rebuild feed")?,
             began_in: Cell::new(0),
         })
     }
@@ -104,19 +107,19 @@ impl Stored for Filter {
 
     fn encode(&self, out: &mut Writer) {
         out.u64(self.seed);
-        out.u8(self.progress as u8);
+        out.u8(self.standing.progress() as u8);
         self.live.encode(out);
         out.optional(self.rebuild.as_ref(), Rebuild::encode);
+        self.adds.encode(out);
     }
 
     fn decode(input: &mut Reader) -> Result<Self> {
-        use Progress::{Committed, Loading, Overflowed, Partial};
         Ok(Self {
             seed: input.u64("seed", 0..=u64::MAX)?,
-            progress: input.choice("state", &[Loading, Committed, Partial, Overflowed])?,
+            standing: Arc::new(Standing::new(input.choice("state", &Progress::ALL)?)),
             live: Generation::decode(input)?,
             rebuild: input.optional("rebuild", Rebuild::decode)?,
-            confirmed_in: Cell::new(0),
+            adds: if input.version >= 2 { Adds::decode(input)? } else { Adds::unknown() },
         })
     }
 
@@ -129,20 +132,23 @@ impl Stored for Filter {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.layers().map(|layer| size_of::<Layer>() + layer.heap_bytes()).sum()
+        let layers = self.layers().map(|layer| size_of::<Layer>() + layer.bits.heap_bytes());
+        layers.sum::<usize>() + self.adds.heap_bytes()
     }
 
-    fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        self.layers().flat_map(Layer::chunks)
+    fn chunks(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
+        self.layers().flat_map(|layer| layer.bits.chunks())
     }
 
     fn read_chunks<B: AsRef<[u8]>>(&mut self, mut next: impl FnMut() -> Result<B>) -> Result<()> {
-        self.layers_mut().try_for_each(|layer| layer.read_chunks(&mut next))
+        self.layers_mut().try_for_each(|layer| {
+            Bits::read(layer.shape.lines, &mut next).map(|bits| layer.bits = bits)
+        })
     }
 
     /// Adds made under its next name did not reach it.
     fn unlinked(&self) {
-        self.confirmed_in.set(0);
+        self.standing.doubt();
         self.rebuild.iter().for_each(|rebuild| rebuild.began_in.set(0));
     }
 }

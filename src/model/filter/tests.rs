@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use proptest::prelude::*;
 
 use super::*;
@@ -28,9 +26,7 @@ fn supply(cap: u64) -> Capped {
 fn add(filter: &mut Filter, item: &[u8], supply: &mut Capped) -> bool {
     let hash = filter.hash(item);
     let taken = !filter.lacks_room_for(hash) || filter.make_room(hash, supply).refusal.is_none();
-    if taken {
-        filter.add(hash);
-    }
+    filter.add(hash);
     taken
 }
 
@@ -55,7 +51,7 @@ fn the_error_rate_holds_at_capacity_and_through_growth() {
         for (error_rate, expansion, growth) in cases {
             let (capacity, supply) = (20_000 / growth, &mut supply(u64::MAX));
             let plan = Plan { error_rate, capacity, expansion };
-            let mut filter = Filter::new(plan, Progress::Loading, supply).unwrap();
+            let mut filter = Filter::new(plan, Progress::Loading, PRIMARY, supply).unwrap();
             let passes = |filter: &Filter, n| filter.contains(filter.hash(id(n).as_bytes()));
             assert!((0..20_000).all(|n| add(&mut filter, id(n).as_bytes(), supply)));
             assert!((0..20_000).all(|n| passes(&filter, n)));
@@ -78,14 +74,9 @@ fn a_batch_of_any_length_gets_the_answers_of_single_lookups() {
     for (error_rate, expansion) in [(0.05, 2), (1e-6, 0)] {
         let supply = &mut supply(u64::MAX);
         let plan = Plan { error_rate, capacity: 50, expansion };
-        let mut filter = Filter::new(plan, Progress::Committed, supply).unwrap();
-        filter.rebuild = Some(Rebuild {
-            token: Token::after(0, 0),
-            lease_until: 0,
-            next: Some(Generation::new(Plan { expansion: 2, ..plan }, supply).unwrap()),
-            overflowed: false,
-            began_in: Cell::new(1),
-        });
+        let mut filter = Filter::new(plan, Progress::Committed, PRIMARY, supply).unwrap();
+        let next = Generation::new(Plan { expansion: 2, ..plan }, supply).unwrap();
+        filter.begin_rebuild(Some(next), true, Token::after(0, 0), 0, PRIMARY);
         assert!((0..1000).step_by(2).all(|n| add(&mut filter, prefixed(n).as_bytes(), supply)));
         let hashes: Vec<_> = (0..1000).map(|n| filter.hash(prefixed(n).as_bytes())).collect();
         for some in (1..=BATCH).flat_map(|length| hashes.chunks(length)) {
@@ -108,30 +99,70 @@ fn every_error_rate_has_a_shape_that_meets_it() {
     }
 }
 
+#[test]
+fn a_layer_has_the_same_bits_while_it_is_sparse() {
+    let (plan, supply) =
+        (Plan { error_rate: 1e-3, capacity: 1_000_000, expansion: 0 }, &mut supply(u64::MAX));
+    let mut sparse = Filter::new(plan, Progress::Loading, PRIMARY, supply).unwrap();
+    let mut dense = sparse.try_clone().unwrap();
+    let is_dense = |filter: &Filter| filter.live.layers[0].bits.is_dense();
+    assert!(!is_dense(&sparse) && is_dense(&dense));
+    let hashes: Vec<_> = (0..4000).map(|n| sparse.hash(prefixed(n).as_bytes())).collect();
+    for (count, some) in (1..).zip(hashes.chunks(400)) {
+        some.iter().for_each(|&hash| assert_eq!(sparse.add(hash).new, dense.add(hash).new));
+        assert!(sparse.chunks().eq(dense.chunks()));
+        for (index, &hash) in hashes.iter().enumerate() {
+            assert_eq!(sparse.contains(hash), index < count * 400);
+        }
+        for batch in hashes.chunks(BATCH).map(|batch| batch.try_into().unwrap()) {
+            let [left, right] = [&sparse, &dense].map(|it| it.strangers(&batch, |_| {}));
+            assert!(left.indices().eq(right.indices()));
+        }
+    }
+    assert!(is_dense(&sparse));
+}
+
 #[derive(Debug, Clone)]
 enum Step {
-    Add(u16),
+    /// So many rows are created.
+    Add(u32),
     Evict,
     Snapshot,
     Restart,
     Promote,
-    Rebuild(u64, u32),
-    /// The rebuilder adds this many of the ids it read.
+    /// A list of the rows is read, for later.
+    Read,
+    /// With a capacity and an expansion, from one of those lists or from current ids.
+    Rebuild(u64, u32, Option<prop::sample::Index>),
+    /// The rebuilder gives this many of its ids.
     Feed(usize),
     Abandon,
 }
 
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        12 => any::<u16>().prop_map(Step::Add),
+        12 => Just(Step::Add(1)),
+        1 => (1..700u32).prop_map(Step::Add),
         1 => Just(Step::Evict),
         1 => Just(Step::Snapshot),
         1 => Just(Step::Restart),
         1 => Just(Step::Promote),
-        3 => (1..60u64, 0..3u32).prop_map(|(capacity, expansion)| Step::Rebuild(capacity, expansion)),
-        8 => (1..40usize).prop_map(Step::Feed),
+        2 => Just(Step::Read),
+        5 => (1..600u64, 0..3u32, any::<Option<prop::sample::Index>>())
+            .prop_map(|(capacity, expansion, list)| Step::Rebuild(capacity, expansion, list)),
+        10 => (1..2000usize).prop_map(Step::Feed),
         1 => Just(Step::Abandon),
     ]
+}
+
+/// Whether they all fitted.
+fn feed(filter: &mut Filter, hashes: impl IntoIterator<Item = Hash>, supply: &mut Capped) -> bool {
+    hashes.into_iter().all(|hash| {
+        let full = filter.target().unwrap().lacks_room_for(hash);
+        let fits = !full || filter.grow_target(supply).is_ok();
+        filter.feed(hash);
+        fits
+    })
 }
 
 proptest! {
@@ -139,39 +170,48 @@ proptest! {
 
     #[test]
     fn the_gate_never_turns_away_a_row(steps in prop::collection::vec(step(), 1..150)) {
-        let (supply, mut lineage) = (&mut supply(400), PRIMARY);
+        let (supply, mut lineage) = (&mut supply(6000), PRIMARY);
         let small = Plan { error_rate: 0.01, capacity: 4, expansion: 2 };
         let (mut key, mut snapshot): (Option<Filter>, Option<Filter>) = (None, None);
-        let (mut rows, mut rebuilder) = (BTreeSet::new(), None::<(Token, Vec<u16>)>);
+        // Rows are numbered from 0, so a list of them is a range.
+        let (mut rows, mut lists, mut rebuilder, mut evicted) = (0u32, vec![0], None, false);
         let copy = |filter: &Option<Filter>| filter.as_ref().map(|it| it.try_clone().unwrap());
+        let hash = |filter: &Filter, id: u32| filter.hash(&id.to_le_bytes());
         for (now, step) in (1..).zip(steps) {
-            let mut feed = |key: &mut Option<Filter>, id: u16| {
-                let filter = key.get_or_insert_with(|| Filter::new(small, Progress::Partial, supply).unwrap());
-                add(filter, &id.to_le_bytes(), supply);
+            let create = move |plan, supply: &mut Capped| {
+                let mut filter = Filter::new(plan, Progress::Partial, lineage, supply).unwrap();
+                if evicted {
+                    filter.note_lost_adds();
+                }
+                filter
             };
             match step {
-                Step::Add(id) => {
-                    rows.insert(id);
-                    feed(&mut key, id);
+                Step::Add(count) => {
+                    let filter = key.get_or_insert_with(|| create(small, supply));
+                    (rows..rows + count).for_each(|id| _ = add(filter, &id.to_le_bytes(), supply));
+                    rows += count;
                 }
-                Step::Evict => key = None,
+                Step::Evict => (key, evicted) = (None, true),
                 Step::Snapshot => snapshot = copy(&key),
-                Step::Restart => key = copy(&snapshot),
-                Step::Promote => lineage.epoch += 1,
-                Step::Rebuild(capacity, expansion) => {
+                Step::Restart if snapshot.is_some() => key = copy(&snapshot),
+                Step::Restart | Step::Promote => lineage.epoch += 1,
+                Step::Read => lists.push(rows),
+                Step::Rebuild(capacity, expansion, list) => {
                     let (plan, token) = (Plan { capacity, expansion, ..small }, Token::after(0, now));
                     let next = key.is_some().then(|| Generation::new(plan, supply).unwrap());
-                    key.get_or_insert_with(|| Filter::new(plan, Progress::Partial, supply).unwrap())
-                        .begin_rebuild(next, token, now, lineage);
-                    rebuilder = Some((token, rows.iter().copied().collect()));
+                    let filter = key.get_or_insert_with(|| create(plan, supply));
+                    let carried = filter.begin_rebuild(next, list.is_none(), token, now, lineage);
+                    feed(filter, carried, supply);
+                    rebuilder = Some((token, 0..list.map_or(rows, |list| *list.get(&lists))));
                 }
                 Step::Feed(count) => {
-                    if let Some((token, ids)) = &mut rebuilder {
-                        ids.drain(..count.min(ids.len())).for_each(|id| feed(&mut key, id));
-                        if let Some(filter) = key.as_mut().filter(|_| ids.is_empty()) {
-                            let sound = filter.extend_rebuild(*token, now, lineage);
-                            prop_assert_eq!(filter.commit_rebuild(*token, lineage).is_ok(), sound);
-                            prop_assert!(!sound || filter.state(lineage) == State::Gating);
+                    if let Some((filter, (token, ids))) = key.as_mut().zip(rebuilder.as_mut()) {
+                        let hashes: Vec<_> = ids.take(count).map(|id| hash(filter, id)).collect();
+                        let admitted = filter.admit_feed(*token, lineage).and_then(|it| it.merges);
+                        let fed = admitted.is_ok() && feed(filter, hashes, supply);
+                        if ids.start == ids.end {
+                            prop_assert_eq!(filter.commit_rebuild(*token, lineage).is_ok(), fed);
+                            prop_assert!(!fed || filter.state(lineage) == State::Gating);
                         }
                     }
                 }
@@ -182,7 +222,7 @@ proptest! {
                 }
             }
             if let Some(filter) = key.as_ref().filter(|it| it.state(lineage) == State::Gating) {
-                prop_assert!(rows.iter().all(|id| filter.contains(filter.hash(&id.to_le_bytes()))));
+                prop_assert!((0..rows).all(|id| filter.contains(hash(filter, id))));
             }
         }
     }
@@ -191,13 +231,13 @@ proptest! {
 #[test]
 fn an_outline_without_its_bits_is_partial() {
     let (plan, supply) = (Plan { error_rate: 0.01, capacity: 4, expansion: 2 }, &mut supply(1000));
-    let mut filter = Filter::new(plan, Progress::Committed, supply).unwrap();
+    let mut filter = Filter::new(plan, Progress::Committed, PRIMARY, supply).unwrap();
     add(&mut filter, b"a", supply);
     let outline = filter.to_bytes();
     for (old, progress) in [(None, Progress::Partial), (Some(&mut filter), Progress::Committed)] {
         let mut replica = Filter::from_bytes(&outline).unwrap();
         replica.adopt(old).unwrap();
-        assert_eq!(replica.progress, progress);
+        assert_eq!(replica.standing.progress(), progress);
         assert!(replica.contains(replica.hash(b"a")));
     }
 }

@@ -53,7 +53,7 @@ impl Server<'_> {
         }
     }
 
-    fn share_of_keys_with_ttl(&mut self) -> f64 {
+    pub fn share_of_keys_with_ttl(&mut self) -> f64 {
         let (keyspace, mut keys, mut expiring) = (self.section(c"keyspace"), 0, 0);
         for db in 0..DATABASES_COUNTED {
             // Such as "keys=9,expires=4,avg_ttl=0".

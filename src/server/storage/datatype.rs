@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis_module::raw::{self, RedisModuleIO as Io, RedisModuleString};
 
+use super::census;
 use super::closed::APPLY;
 use super::packed::{Packed, Value};
 use super::trust;
@@ -60,7 +61,7 @@ unsafe fn for_each_string<T: Stored>(block: *const c_void, mut visit: impl FnMut
         if head.has_value() {
             visit(value.bytes);
         }
-        head.chunks().for_each(visit);
+        head.chunks().for_each(|chunk| visit(&chunk));
     });
 }
 
@@ -94,9 +95,9 @@ impl Drop for Loaded {
 
 unsafe extern "C" fn rdb_load<T: Stored>(io: *mut Io, version: c_int) -> *mut c_void {
     // SAFETY: `io` and its key name are valid throughout this callback.
-    let (next, key) =
+    let (next, name) =
         unsafe { (|| Loaded::next(io), Str::from_raw(api!(RedisModule_GetKeyNameFromIO(io)))) };
-    let key = || Quoted(key.map_or(&[], Str::bytes));
+    let key = || Quoted(name.map_or(&[], Str::bytes));
     let loaded = guarded(|| {
         check_version(version as u32)?;
         let mut checksum = Checksum::default();
@@ -110,6 +111,7 @@ unsafe extern "C" fn rdb_load<T: Stored>(io: *mut Io, version: c_int) -> *mut c_
         if T::TYPE == Type::Filter {
             trust::filter_was_read(key());
         }
+        census::value_arrived(&head, name);
         Packed::new(head, value.as_ref().map_or(&[], Loaded::as_ref))
     });
     loaded
@@ -170,7 +172,7 @@ unsafe extern "C" fn aof_rewrite<T: Stored>(
     contained(|| {
         emit(Effect::new(T::SNAPSHOT, None, |out| head.encode(out)), value.bytes);
         for (index, chunk) in (0..).zip(head.chunks()) {
-            emit(Effect::new(Kind::FilterChunk, None, |out| out.u32(index)), chunk);
+            emit(Effect::new(Kind::FilterChunk, None, |out| out.u32(index)), &chunk);
         }
     });
 }
@@ -196,19 +198,24 @@ unsafe extern "C" fn free_effort<T: Stored>(
     1 + (unsafe { Packed::<T>::view(block) }.head.heap_bytes() >> 14)
 }
 
-unsafe extern "C" fn unlink<T: Stored>(_: *mut RedisModuleString, block: *const c_void) {
-    // SAFETY: the server passes a live value of this type.
-    contained(|| unsafe { Packed::<T>::view(block) }.head.unlinked());
+unsafe extern "C" fn unlink<T: Stored>(name: *mut RedisModuleString, block: *const c_void) {
+    // SAFETY: the server passes a key's name, and its live value of this type.
+    let (name, head) = unsafe { (Str::from_raw(name), Packed::<T>::view(block).head) };
+    contained(|| {
+        head.unlinked();
+        census::value_left(head, name);
+    });
 }
 
 unsafe extern "C" fn copy<T: Stored>(
     _from: *mut RedisModuleString,
-    _to: *mut RedisModuleString,
+    to: *mut RedisModuleString,
     block: *const c_void,
 ) -> *mut c_void {
-    // SAFETY: the server passes a live value of this type.
-    let Value { head, value } = unsafe { Packed::<T>::view(block) };
-    guarded(|| Packed::new(head.try_clone()?, value.bytes)).map_or(null_mut(), Packed::into_raw)
+    // SAFETY: the server passes a key's name, and a live value of this type.
+    let (name, Value { head, value }) = unsafe { (Str::from_raw(to), Packed::<T>::view(block)) };
+    let copy = || head.try_clone().inspect(|copy| census::value_arrived(copy, name));
+    guarded(|| Packed::new(copy()?, value.bytes)).map_or(null_mut(), Packed::into_raw)
 }
 
 unsafe extern "C" fn defrag<T: Stored>(

@@ -1,5 +1,6 @@
 //! Keys and the values in them: reading, writing, replicating and saving.
 
+pub mod census;
 mod closed;
 mod datatype;
 mod key;

@@ -10,7 +10,7 @@ use crate::server::api::{Server, lock, warn};
 
 static TRUST: Mutex<Trust> = Mutex::new(Trust::new());
 
-fn lineage(db: i32) -> Lineage {
+pub(super) fn lineage(db: i32) -> Lineage {
     lock(&TRUST).lineage(db, TRUST_LOADED_FILTERS.get() != 0)
 }
 

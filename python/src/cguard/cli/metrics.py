@@ -19,6 +19,8 @@ COUNTERS = {
     "fills_refused": "Loads that were too late to store.",
     "loads_failed": "Loads that failed.",
     "invalidations": "Calls of CGUARD.INVALIDATE.",
+    "discards": "Values that CGUARD.DISCARD removed.",
+    "crowded_out": "Absences and placeholders that were not kept, as their share of memory was full.",
     "locks_granted": "Locks granted.",
     "locks_refused": "Locks refused.",
     "ratelimit_allowed": "Requests that a rate limiter admitted.",
@@ -31,6 +33,22 @@ GAUGES = {
     "waiters": "Clients waiting now.",
     "waited_keys": "Keys that clients wait for.",
     "filters": "Filters in memory.",
+    "valueless_entries": "Absences and placeholders in memory.",
+}
+RULE_COUNTERS = {
+    "hits": "Plain reads that found a value.",
+    "misses": "Plain reads that found none.",
+    "duplicate_loads": "Misses of a key that was already being loaded.",
+    "early_refreshes": "Reads answered nil shortly before their key expired.",
+    "fills": "Writes that ended an open load.",
+    "late_fills": "Fills that were cut short, because their key was deleted during the load.",
+    "waits": "Reads that waited for another caller's load.",
+    "wait_timeouts": "Waits that ran out.",
+    "untracked_loads": "Loads that the server had no room to follow.",
+}
+RULE_DURATIONS = {
+    "load": "The typical time from a miss to its fill; 0 until it is known.",
+    "wait_paused": "The time until the rule tries waiting again; 0 unless it has stopped.",
 }
 MEMORY = {
     "used_memory": ("memory_used_bytes", "Memory that the server uses."),
@@ -66,6 +84,7 @@ class Metrics(Collector):
             up,
             *_counts(answered),
             _load_times(answered),
+            *_rules(answered),
             *_health(answered),
             *self._filter_metrics(),
         )
@@ -96,13 +115,29 @@ def _counts(surveys: list[Survey]) -> Iterator[Metric]:
         for name, meaning in meanings.items():
             metric = family(f"cguard_{name}", meaning, labels=["server"])
             for one in surveys:
-                metric.add_metric([one.server], one.counts[name])
+                if name in one.counts:  # An older module has fewer.
+                    metric.add_metric([one.server], one.counts[name])
             yield metric
     for field, (name, meaning) in MEMORY.items():
         memory = _gauge(name, meaning, "server")
         for one in surveys:
             memory.add_metric([one.server], one.memory[field])
         yield memory
+
+
+def _rules(surveys: list[Survey]) -> Iterator[Metric]:
+    labels = ("server", "prefix", "mode")
+    rules = [((one.server, rule.prefix, rule.mode), rule.counts) for one in surveys for rule in one.rules]
+    for name, meaning in RULE_COUNTERS.items():
+        counter = CounterMetricFamily(f"cguard_rule_{name}", meaning, labels=labels)
+        for values, counts in rules:
+            counter.add_metric(values, counts[name])
+        yield counter
+    for name, meaning in RULE_DURATIONS.items():
+        gauge = _gauge(f"rule_{name}_seconds", meaning, *labels)
+        for values, counts in rules:
+            gauge.add_metric(values, counts[f"{name}_ms"] / 1000)
+        yield gauge
 
 
 def _load_times(surveys: list[Survey]) -> Metric:

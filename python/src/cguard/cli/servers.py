@@ -33,5 +33,10 @@ def database(node: Node, number: int) -> Iterator[Ask]:
         wire.close()
 
 
+def fields(reply: list[Any]) -> dict[str, Any]:
+    """A map, as RESP2 sends it."""
+    return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
+
+
 def info_fields(info: bytes) -> dict[str, str]:
     return dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)

@@ -7,13 +7,22 @@ from typing import Any
 
 import redis
 
-from cguard import CguardError, Guard
+from cguard import CguardError, Guard, ModuleMissing
 from cguard import _protocol as protocol
 from cguard._cache.settings import printable
-from cguard.cli.servers import Node, ask, info_fields, primaries
+from cguard.cli.servers import Node, ask, fields, info_fields, primaries
 
 VERDICTS = ("hit", "stale", "negative", "filtered", "miss", "busy", "failed", "shed")
 SERVED = VERDICTS[:4]
+
+
+@dataclass
+class Rule:
+    """A protected prefix."""
+
+    prefix: str
+    mode: str
+    counts: dict[str, int]
 
 
 @dataclass
@@ -26,6 +35,7 @@ class Survey:
     memory: dict[str, int] = field(default_factory=dict)
     checks: list[dict[str, Any]] = field(default_factory=list)
     hot_keys: list[tuple[str, int]] = field(default_factory=list)
+    rules: list[Rule] = field(default_factory=list)
 
 
 def _numbers(info: bytes) -> dict[str, int]:
@@ -42,6 +52,7 @@ def _survey(node: Node, hot_keys: int) -> Survey:
     try:
         health, counts, memory = ask(node, protocol.HEALTH, (b"INFO", b"cguard"), (b"INFO", b"memory"))
         (top,) = ask(node, protocol.hot_keys(hot_keys)) if hot_keys else [[]]
+        rules = _rules(node)
     except (CguardError, redis.RedisError) as error:
         return Survey(node.name, error=str(error))
     return Survey(
@@ -50,4 +61,20 @@ def _survey(node: Node, hot_keys: int) -> Survey:
         memory=_numbers(memory),
         checks=json.loads(health)["checks"],
         hot_keys=[(printable(key), rate) for key, rate in top],
+        rules=rules,
     )
+
+
+def _rules(node: Node) -> list[Rule]:
+    try:
+        (replies,) = ask(node, (b"CGUARD.PROTECTED",))
+    except (ModuleMissing, redis.exceptions.NoPermissionError):
+        return []  # The module is older, as during an upgrade, or this user was not granted the command.
+    return [
+        Rule(
+            printable(rule["prefix"]) + "*",
+            rule["mode"].decode(),
+            {name: value for name, value in rule.items() if isinstance(value, int)},
+        )
+        for rule in map(fields, replies)
+    ]

@@ -28,3 +28,10 @@ def duration(text: str) -> float:
     if not parts or not 0.001 <= (seconds := float(parts[1]) * UNITS[parts[2]]) <= 365 * UNITS["d"]:
         raise argparse.ArgumentTypeError(f"must be a time like 90, 15m, 6h or 1d, up to a year, not {text!r}")
     return seconds
+
+
+def span(ms: int) -> str:
+    for unit, name in ((UNITS["d"], "days"), (UNITS["h"], "hours"), (UNITS["m"], "minutes")):
+        if ms >= 2000 * unit:
+            return f"{ms / 1000 / unit:,.1f} {name}"
+    return f"{ms / 1000:.1f} s" if ms >= 1000 else f"{ms} ms"

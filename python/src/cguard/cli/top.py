@@ -1,4 +1,4 @@
-"""Show verdicts, origin loads, waiters, hot keys and health, live."""
+"""Show verdicts, origin loads, waiters, protected prefixes, hot keys and health, live."""
 
 import argparse
 import contextlib
@@ -6,7 +6,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from cguard import Guard
@@ -16,6 +16,7 @@ from cguard.cli.text import CommandError, positive, safe
 BOLD, PLAIN = "1", "0"
 COLOURS = {"ok": "32", "warn": "33", "critical": "31"}
 HOT_KEYS = 10
+RULE_COLUMNS = ("hits", "misses", "duplicate_loads", "early_refreshes")
 BAR = 30
 
 Line = tuple[str, str]
@@ -88,7 +89,26 @@ def frame(before: list[Survey], now: list[Survey], columns: int) -> list[Line]:
         lines.append(
             (PLAIN, f"{verdict:9}{rates[verdict]:>11,.0f}/s {share:>6.1%}  {'#' * round(share * BAR)}")
         )
-    return [*lines, (PLAIN, ""), *_health(now, columns), (PLAIN, ""), *_hot_keys(now)]
+    for section in filter(None, (_health(now, columns), _rules(before, now), _hot_keys(now))):
+        lines += [(PLAIN, ""), *section]
+    return lines
+
+
+def _rules(before: list[Survey], now: list[Survey]) -> list[Line]:
+    earlier = {(one.server, rule.prefix): (one.taken_at, rule.counts) for one in before for rule in one.rules}
+    rates: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(RULE_COLUMNS, 0.0))
+    for one in now:
+        for rule in (rule for rule in one.rules if rule.mode != "off"):
+            row = rates[rule.prefix, rule.mode]
+            if then := earlier.get((one.server, rule.prefix)):
+                for name in row:
+                    row[name] += max(0, rule.counts[name] - then[1][name]) / (one.taken_at - then[0])
+    heading = "".join(f"{name.replace('_', ' '):>17}" for name in RULE_COLUMNS)
+    lines = [
+        (PLAIN, "".join(f"{rate:>15,.1f}/s" for rate in row.values()) + f"  {safe(prefix)} ({mode})")
+        for (prefix, mode), row in rates.items()
+    ]
+    return [(BOLD, f"{heading}  Protected prefixes"), *lines] if lines else []
 
 
 def _health(surveys: list[Survey], columns: int) -> list[Line]:

@@ -1,9 +1,9 @@
 //! `BF.CARD` and `BF.INFO`.
 
-use super::args::Args;
-use super::filter::EXISTS;
+use super::lookup::EXISTS;
+use crate::commands::args::Args;
 use crate::error::{Error, Quoted, Result};
-use crate::model::filter::{Filter, State};
+use crate::model::filter::{Filter, Generation, State};
 use crate::model::stored::Stored;
 use crate::server::{Arg, Call, Command, Syntax};
 
@@ -62,7 +62,11 @@ fn info(call: &mut Call) -> Result<()> {
         ("ERROR", "Error rate", Field::Decimal(plan.error_rate)),
         ("ESTIMATE", "Estimated error rate", Field::Estimate),
         ("REBUILD", "Rebuild", Field::Word(filter.rebuild_state(now, lineage).name())),
-        ("REBUILDITEMS", "Rebuild items", Field::Count(filter.rebuild_items())),
+        (
+            "REBUILDITEMS",
+            "Rebuild items",
+            Field::Count(filter.target().map_or(0, Generation::items)),
+        ),
     ];
     let shown = match wanted.map(|wanted| wanted.bytes()) {
         None => &fields[..],
