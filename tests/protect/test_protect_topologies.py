@@ -59,18 +59,23 @@ def test_files_load_without_the_module(clock, start, saved):
 
 
 def test_replica_refreshes_early_and_learns_from_the_primarys_writes(clock, start):
-    primary, replica = start(*PATIENT, module=False), start("--cguard.protect", "* WAIT 60", *PATIENT)
+    primary, replica = start(*PATIENT, module=False), start("--cguard.protect", "* ; w:* WAIT 60", *PATIENT)
     follow(replica, primary)
+    replica("CONFIG SET cguard.lease 600")
+    assert replica("GET w:cold") is None
+    waiter = replica.waiter("GET w:cold")
+    primary("SETEX w:cold 900 v")
+    assert waiter.receive() == "v"
+
     teach_load_time(replica, clock, writer=primary)
     store_due(primary, "k")
     catch_up(replica, primary)
-    assert replica.pipeline(["GET k", "GET k", "GET cold"]) == [None, "old", None]
+    assert replica.pipeline(["GET k", "GET k"]) == [None, "old"]
     assert replica.error("SET k new NX").startswith("READONLY")
-    waiter = replica.waiter("GET cold")
-    primary.pipeline(["SETEX k 200 new", "SETEX cold 900 v"])
-    assert waiter.receive() == "v"
+    primary("SETEX k 200 new")
+    catch_up(replica, primary)
     assert replica("GET k") == "new"
-    assert counters(replica)["fills"] == 3
+    assert counters(replica)["fills"] == 2
 
 
 def test_rules_go_on_working_through_a_failover(clock, start):

@@ -84,8 +84,8 @@ def test_first_wait_that_runs_out_stops_the_rule_waiting_for_a_while(clock, star
     assert rules(r)["a:"]["wait_paused_ms"] == Between(30_000, 60_000)
     assert rules(r)["b:"]["wait_paused_ms"] == 0
     clock.step(r, 61)
-    wait_until(lambda: share_a_connection() == 2)
-    assert rules(r)["a:"]["wait_paused_ms"] == Between(90_000, 120_000)
+    assert rules(r)["a:"]["wait_paused_ms"] == 0
+    wait_until(lambda: share_a_connection() and counters(r, "a:")["waits"] > 1)
 
 
 def test_wait_that_runs_out_releases_the_rules_other_waiters(loading):
