@@ -49,6 +49,8 @@ class Contender:
     # For a baseline. `at_least` bounds its CPU over cguard's; `at_most` bounds cguard's over its own.
     target: Target = field(default_factory=at_most)
     peer: Peer | None = None
+    # The value of `cguard.protect` during its turns.
+    rules: str = ""
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,8 @@ def _race(lanes: list[Lane], workload: Workload, result: Result) -> None:
 
 def _take_turn(stage: Stage, lane: Lane, driver: Driver, turn: int, count: int) -> Sample:
     ids = lane.comparison.ids(lane.workload, turn, count)
+    if any(contender.rules for contender in lane.comparison.contenders):
+        stage.call("CONFIG", "SET", "cguard.protect", lane.contender.rules)
     if lane.contender.before:
         distinct = np.unique(ids)
         for step in lane.contender.before:

@@ -6,6 +6,7 @@ from bench.catalog import (
     filters,
     memory,
     overload,
+    protect,
     reads,
     scaling,
     scenarios,
@@ -19,6 +20,7 @@ from bench.result import Benchmark
 
 CATALOG: list[Benchmark] = [
     *reads.HITS,
+    *protect.UNDER_RULES,
     memory.ENTRY_MEMORY,
     *filters.FILTER_CALLS,
     memory.FILTER_MEMORY,
