@@ -4,6 +4,7 @@ import socket
 import subprocess
 from functools import partial
 
+import cguard
 import pytest
 import redis
 from adapter import PATIENCE, Origin, background, never, outcomes
@@ -48,6 +49,59 @@ def exercise(guard, r):
 )
 def test_a_clients_protocol_decoding_and_limits_do_not_matter(r, app, options):
     exercise(app.guard(app.redis.Redis(host=HOST, port=r.server.port, **options)), r)
+
+
+def test_a_connect_function_does_the_login(start, app):
+    r = start()
+    r("CONFIG SET requirepass secret")
+    replies = []
+
+    def log_in(connection):
+        connection.send_command("AUTH", "secret")
+        replies.append(connection.read_response())
+        connection.on_connect()
+
+    async def log_in_awaited(connection):
+        await connection.send_command("AUTH", "secret")
+        replies.append(await connection.read_response())
+        await connection.on_connect()
+
+    hook = log_in if app.name == "threads" else log_in_awaited
+    options = {"redis_connect_func": hook, "client_name": "shop", "decode_responses": True}
+    exercise(app.guard(app.redis.Redis(host=HOST, port=r.server.port, **options)), r)
+    assert (set(replies), "name=shop" in r("CLIENT LIST")) == ({"OK"}, True)
+
+
+def test_a_client_whose_way_of_connecting_cannot_be_copied_is_refused(app):
+    class Tunnelled(app.redis.Connection):
+        def connect(self):
+            raise AssertionError
+
+    with pytest.raises(TypeError, match="Tunnelled connects in its own way"):
+        app.guard(app.redis.Redis(connection_pool=app.redis.ConnectionPool(connection_class=Tunnelled)))
+    with pytest.raises(ValueError, match="OCSP"):
+        cguard.Guard(redis.Redis(host=HOST, ssl=True, ssl_validate_ocsp=True))
+
+
+def test_a_login_that_the_server_turns_down_says_why(r, app):
+    for place, error, text in (
+        (f"{HOST}:{r.server.port}/99", redis.ResponseError, "DB index is out of range"),
+        (f"{HOST}:{r.server.port}?client_name=a+b", redis.ResponseError, "Client names"),
+        (f":needless@{HOST}:{r.server.port}", redis.AuthenticationError, "without any password"),
+    ):
+        with pytest.raises(error, match=text):
+            app.guard(f"redis://{place}").get("k", never)
+
+
+def test_a_password_that_changes_is_raised_until_it_is_right_again(start, app):
+    r = start()
+    r.pipeline(["CONFIG SET requirepass old", "SET k 1"])
+    guard = app.guard(f"redis://:old@{HOST}:{r.server.port}")
+    assert guard.get("k", never) == 1
+    r.pipeline(["CONFIG SET requirepass new", "CLIENT KILL TYPE normal"])
+    wait_until(lambda: isinstance(background(guard.health).exception(PATIENCE), redis.AuthenticationError))
+    r("CONFIG SET requirepass old")
+    assert guard.get("k", never) == 1
 
 
 def test_the_database_and_the_name_are_kept(r, app):
@@ -130,8 +184,18 @@ def test_a_long_wait_on_a_new_tls_connection_is_no_outage(app, tls):
     assert outcomes(waiters) == [1] * 4
 
 
-def test_an_untrusted_certificate_is_not_accepted(app, tls, caplog):
+def test_an_untrusted_certificate_is_an_error_and_no_outage(app, tls):
     r, options = tls
-    with pytest.raises(redis.AuthenticationError, match="not trusted"):
+    with pytest.raises(redis.AuthenticationError, match="CERTIFICATE_VERIFY_FAILED"):
         app.guard(app.redis.Redis(**options)).get("k", never)
-    assert (r("KEYS *"), "CERTIFICATE_VERIFY_FAILED" in caplog.text) == ([], True)
+    assert r("KEYS *") == []
+
+
+def test_a_certificate_for_another_host_passes_only_if_the_client_does_not_check(app, tls):
+    r, options = tls
+    options |= {"host": "localhost", "ssl_ca_certs": options["ssl_certfile"]}
+    with pytest.raises(redis.AuthenticationError, match="mismatch"):
+        app.guard(app.redis.Redis(ssl_check_hostname=True, **options)).get("k", never)
+    value = "v" * 1_000_000
+    guard = app.guard(app.redis.Redis(ssl_check_hostname=False, **options))
+    assert (guard.get("k", lambda: value), guard.get("k", never), r("EXISTS k")) == (value, value, 1)

@@ -8,9 +8,12 @@ from collections import Counter
 
 import pytest
 import redis
-from adapter import PATIENCE, background
+from adapter import PATIENCE, background, never, outcomes
 from cguard import LockLost, LockNotAcquired, NotDelivered, Unavailable
+from faults import wait_for_redis
+from network import Network
 from redis.crc import key_slot
+from support.topology import follow
 
 from harness import Cluster, Sentinels, wait_until
 
@@ -121,6 +124,37 @@ def test_sentinel_follows_the_primary(app, how):
                 group.hand_over(heir)
             assert_takes_over(traffic, heir)
         assert_nobody_waits([heir])
+
+
+def test_the_local_cache_follows_a_sentinels_failover_though_no_read_leaves_the_process(app):
+    with Sentinels() as group:
+        (heir,), old = group.replicas, group.primary.client()
+        guard = app.guard(app.redis.Sentinel(group.addresses).master_for(group.SERVICE), local=600)
+        wait_until(lambda: guard.get("k", lambda: "old") and guard.stats["get"].local_hits)
+        wait_until(lambda: heir.client().exists("k"))
+        old.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")  # So it stays a primary.
+        group.fail_over()
+        wait_until(lambda: background(heir.client().delete, "k").exception(PATIENCE) is None)
+        wait_until(lambda: guard.get("k", lambda: "new") == "new")
+        assert old.info("replication")["role"] == "master"
+
+
+@pytest.mark.parametrize("local", [0, 600])
+def test_one_address_that_is_repointed_after_a_failover(start, app, local):
+    old, new = start(), start()
+    follow(new, old)
+    with Network(old.server) as address, app.guard(address, local=local) as guard:
+        assert outcomes([background(guard.get, "k", lambda: "old") for _ in range(10)]) == ["old"] * 10
+        old("FAILOVER")
+        wait_until(lambda: old.info("replication").get("master_link_status") == "up")
+        assert guard.get("k", never) == guard.get("k", never, local=0) == "old"
+        address.server = new.server
+        wait_for_redis(guard)
+        assert outcomes([background(guard.invalidate, "k") for _ in range(10)]) == [None] * 10
+        assert not new("EXISTS k")
+        wait_until(lambda: old.info("clients")["tracking_clients"] == 0)
+        old.server.kill()
+        assert guard.get("k", lambda: "new") == "new"
 
 
 def test_resharding_loses_no_invalidation_and_doubles_no_lock(app):

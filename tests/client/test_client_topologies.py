@@ -6,9 +6,11 @@ import contextlib
 import cguard.asyncio
 import pytest
 import redis.asyncio
+import redis.asyncio.cluster
 from adapter import PATIENCE, Origin, background, never, timed
 from cguard import Shed
 from faults import BRIEF, calls, frozen, wait_for_redis, wait_for_waiters
+from network import Network
 from support.client import Client
 
 from harness import Cluster, Sentinels, wait_until
@@ -145,6 +147,51 @@ def test_one_silent_node_has_the_others_checked(cluster, nodes, app, caplog):
         wait_until(lambda: all(f"{server.port} is down" in caplog.text for server in cluster.primaries))
 
 
+@pytest.mark.parametrize("endpoint", ["ip", "hostname", "unknown-endpoint"])
+def test_addresses_are_remapped_even_if_a_node_gives_no_host(cluster, nodes, app, endpoint):
+    with contextlib.ExitStack() as stack:
+        routes = {server.port: stack.enter_context(Network(server)) for server in cluster.primaries}
+
+        def remap(address):
+            return "127.0.0.1", routes[address[1]].port if address[1] in routes else address[1]
+
+        client = app.redis.RedisCluster.from_url(cluster.url, address_remap=remap)
+        guard = stack.enter_context(app.guard(client))
+        for node in nodes.values():  # With no hostname set, a node gives a question mark.
+            node("CONFIG SET cluster-preferred-endpoint-type", endpoint)
+            stack.callback(node, "CONFIG SET cluster-preferred-endpoint-type ip")
+        assert [guard.get(key, Origin(key)) for key in KEYS] == KEYS
+        assert (set(guard.health()), size(nodes)) == ({f"127.0.0.1:{n.port}" for n in routes.values()}, 30)
+
+
+def test_a_node_that_has_left_the_cluster_is_not_believed(cluster, nodes, start, app):
+    left = start("--cluster-enabled", "yes").server
+    with Network(cluster.primaries[0]) as seed, app.guard(seed) as guard:
+        assert [guard.get(key, Origin(key)) for key in KEYS] == KEYS
+        seed.server = left
+        seed.cut()
+        asked = sum(calls(node, "cluster|slots") for node in nodes.values())
+        guard.get(KEYS[0], never, local=600)  # With a local cache, the map is read again and again.
+        wait_until(lambda: sum(calls(node, "cluster|slots") for node in nodes.values()) > asked + 1)
+        assert [guard.get(key, never) for key in KEYS] == KEYS
+    seeds = [app.redis.cluster.ClusterNode("127.0.0.1", server.port) for server in (left, *cluster.primaries)]
+    client = app.redis.RedisCluster(startup_nodes=seeds[1:])
+    client.nodes_manager.startup_nodes = {seed.name: seed for seed in seeds}
+    assert app.guard(client).get(KEYS[0], never) == KEYS[0]
+
+
+def test_a_cluster_clients_connect_function_is_run(cluster, nodes):
+    def name_it(connection):
+        connection.send_command("CLIENT SETNAME", "hooked")
+        connection.read_response()
+
+    client = redis.RedisCluster.from_url(cluster.url, redis_connect_func=name_it)
+    with cguard.Guard(client, cguard.Settings(timeout=PATIENCE)) as guard:
+        assert guard.get("k", Origin(), ttl=600) == "row"
+        lines = nodes[cluster.owner("k")]("CLIENT LIST").splitlines()
+    assert any("name=hooked" in line and "cmd=cguard." in line.lower() for line in lines)
+
+
 @pytest.fixture(scope="module")
 def sentinels():
     with Sentinels(replicas=1) as sentinels:
@@ -185,6 +232,25 @@ def test_a_silent_sentinel_is_passed_over_whatever_the_clients_timeout(sentinels
         guard = app.guard(client, BRIEF)
         wait_for_redis(guard)
         assert list(guard.health()) == [f"127.0.0.1:{sentinels.primary.port}"]
+
+
+def test_a_sentinel_clients_own_rules_apply(sentinels, app):
+    class Translating(app.redis.Sentinel):
+        def discover_master(self, name):
+            found = super().discover_master(name)
+            return translate(found) if app.name == "threads" else awaited(found)
+
+    def translate(address):
+        return "localhost", address[1]
+
+    async def awaited(address):
+        return translate(await address)
+
+    guard = app.guard(Translating(sentinels.addresses).master_for(sentinels.SERVICE))
+    assert list(guard.health()) == [f"localhost:{sentinels.primary.port}"]
+    lonely = app.redis.Sentinel(sentinels.addresses, min_other_sentinels=1).master_for(sentinels.SERVICE)
+    with pytest.raises(cguard.Unavailable, match="No master found"):
+        app.guard(lonely).health()
 
 
 def test_a_mistake_about_the_sentinels_is_no_outage(sentinels, app):
