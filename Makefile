@@ -3,6 +3,7 @@
 # make dist [DIST=dist]       a tarball, a .deb, the client's wheel and their checksums
 # make test [ARGS='-k lock']  the Rust tests, then the pytest suite
 # make test-servers           the suite on each supported server, fetched from conda-forge
+# make test-oldest            the client's connections on the oldest redis-py and hiredis
 # make test-valgrind          the module's suite with the server under valgrind
 # make fuzz [SECONDS=60]      fuzz the parsers and the decoders
 # make soak [SECONDS=600]     every command for a long time, watching memory
@@ -32,7 +33,7 @@ NODE_MODULES := examples/node/node_modules/.installed
 
 NEEDS := $(addprefix need-,compiler server python packager node postgres valgrind fuzzer)
 
-.PHONY: build run install dist test test-servers test-valgrind fuzz soak lint format bench demo venv clean $(NEEDS)
+.PHONY: build run install dist test test-servers test-oldest test-valgrind fuzz soak lint format bench demo venv clean $(NEEDS)
 
 build: need-compiler
 	cargo build --release
@@ -67,6 +68,13 @@ test-servers: build $(VENV)
 			PROMTOOL="$(CURDIR)/$(PROMTOOL_FILE)" \
 			$(BIN)/pytest --numprocesses 4 --ignore tests/adoption $(ARGS); \
 	done
+
+# The virtual environment has the newest versions. These are the floors in python/pyproject.toml.
+test-oldest: build need-server $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --upgrade --target target/oldest \
+		redis==5.0.0 hiredis==3.2.0
+	PYTHONPATH="$(CURDIR)/target/oldest" $(BIN)/pytest --numprocesses 4 $(ARGS) \
+		$(patsubst %,tests/client/test_client_%.py,connections topologies silence outages)
 
 test-valgrind: build need-server need-valgrind $(VENV)
 	CHECKED_SERVER=$(REDIS_SERVER) REDIS_SERVER=scripts/server-under-valgrind \
