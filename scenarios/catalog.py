@@ -31,6 +31,7 @@ class Scenario:
     reads: Literal["row", "batch", "page"] = "row"
     failing: float = 0
     """The share of queries that fail."""
+    origin_returns: bool = False
     trouble: troubles.Trouble = troubles.healthy
 
     def requests(self, seed: int, seconds: float) -> Iterator[Request]:
@@ -75,12 +76,17 @@ SCENARIOS = [
     ),
     Scenario("flaky-origin", "One query in ten fails", rows=2, reads_per_second=400, failing=0.1),
     Scenario("dead-origin", "Every query fails", rows=4, failing=1),
+    Scenario("origin-returns", "Every query fails for 0.3 s", origin_returns=True),
     Scenario("stalled-redis", "Redis stalls for 0.5 s", trouble=troubles.stalled),
     Scenario("full-redis", "Redis runs out of memory, and may not evict", trouble=troubles.full),
     Scenario(
         "distant-redis", "A round trip of 150 ms", reads_per_second=100, ttl=2, trouble=troubles.distant
     ),
-    Scenario("failed-over-redis", "FAILOVER, and the address is repointed", trouble=troubles.failed_over),
+    Scenario(
+        "failed-over-redis",
+        "Writes pause for 0.3 s, and a replica takes over the address",
+        trouble=troubles.failed_over,
+    ),
     Scenario(
         "crashed-redis",
         "The primary dies, and 0.3 s later a replica has its address",

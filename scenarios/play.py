@@ -81,7 +81,7 @@ class _Service:
             site.strike()
             self._writes_wait_from = MEND_AT
             # A plain write has one try. A guard's may go on trying until the trouble is over.
-            reach(MEND_AT, after_writes=isinstance(self._caches[0], Plain))
+            reach(MEND_AT, after_writes=site.refuses and isinstance(self._caches[0], Plain))
             site.mend()
         finally:
             self._writes_wait_from = math.inf
@@ -138,6 +138,8 @@ class _Service:
     async def _query(self, request: Request, ids: list[int]) -> list[Row]:
         """Reads the rows first and takes its time after, so that writes can overtake it."""
         rows = self._origin.query(ids)
+        if self._scenario.origin_returns and STRIKE_AT <= time.monotonic() - self._began < MEND_AT:
+            rows = OriginError(ids)
         await self._runtime.sleep(self._scenario.load_seconds)
         if request.at in self._ended:  # Its database session would be closed, or someone else's.
             self.outcome.wrong.append(f"the request of {request.at:.3f} s ran a query after it had ended")

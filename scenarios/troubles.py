@@ -16,6 +16,8 @@ class Site(NamedTuple):
     url: str
     strike: Callable[[], object] = lambda: None
     mend: Callable[[], object] = lambda: None
+    refuses: bool = False
+    """Whether commands fail at once between the two, rather than wait."""
 
 
 Trouble = Callable[[], AbstractContextManager[Site]]
@@ -123,13 +125,20 @@ def distant() -> Iterator[Site]:
 
 @contextmanager
 def failed_over() -> Iterator[Site]:
-    with _replicated() as (relay, _, old, replica, _):
+    """The steps of FAILOVER, which by itself would pause writes for anything up to a second."""
+    with _replicated() as (relay, _, old, replica, new):
+
+        def offset(server: Any) -> int:
+            return int(server.info("replication")["master_repl_offset"])
 
         def mend() -> None:
-            wait_until(lambda: old.info("replication")["master_failover_state"] == "no-failover")
+            wait_until(lambda: offset(new) == offset(old), what="the replica to catch up")
+            new.execute_command("REPLICAOF", "NO", "ONE")
             relay.target = replica
+            old.execute_command("REPLICAOF", HOST, replica.port)
+            old.execute_command("CLIENT", "UNPAUSE")
 
-        yield Site(relay.url, lambda: old.execute_command("FAILOVER"), mend)
+        yield Site(relay.url, lambda: old.execute_command("CLIENT", "PAUSE", 60_000, "WRITE"), mend)
 
 
 @contextmanager
@@ -146,4 +155,4 @@ def crashed() -> Iterator[Site]:
             new.execute_command("REPLICAOF", "NO", "ONE")
             relay.target = replica
 
-        yield Site(relay.url, strike, mend)
+        yield Site(relay.url, strike, mend, refuses=True)

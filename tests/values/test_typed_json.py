@@ -191,7 +191,7 @@ def test_a_value_that_would_change_is_refused_with_the_cause_and_the_remedy(anno
 
 @pytest.mark.parametrize("annotation", [Line, User, Row, list[int]])
 def test_a_value_of_an_older_shape_cannot_be_read(annotation):
-    with pytest.raises(Exception, match="required|Expected"):
+    with pytest.raises(Exception, match=r"required|Expected"):
         Json(annotation).loads(b'{"old":1}')
 
 
