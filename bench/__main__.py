@@ -110,7 +110,7 @@ def main() -> int:
     """Fails if a benchmark could not be measured. A missed target is a result, not a failure."""
     options, chosen, base = _parse()
     if options.list:
-        print("\n".join(f"{benchmark.name:<20}{benchmark.title}" for benchmark in chosen))
+        print("\n".join(f"{benchmark.name:<28}{benchmark.title}" for benchmark in chosen))
         return 0
 
     if options.saved:
