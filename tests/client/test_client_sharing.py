@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+from functools import partial
 
 import pytest
 from adapter import PATIENCE, Tasks, background, never, outcomes
@@ -54,6 +55,24 @@ def test_cancelled_callers_cost_the_others_nothing_and_their_leases_go_back(r, a
     assert app.run(cancel_every_other) == list(range(200))
     wait_until(lambda: calls(r, "cguard.unlock") == 200)
     assert {r.peek(f"cold:{key}").verdict for key in KEYS} == {"miss"}
+
+
+def test_a_burst_of_cold_keys_takes_few_leases_ahead_of_their_loads_and_few_connections(r, app):
+    guard, asked = app.guard(r.server, lease=600), []
+
+    def load(n):
+        if not asked:
+            r.let_pass(50)
+            asked.append(calls(r, "cguard.get"))
+        return n
+
+    async def burst():
+        return await asyncio.gather(*(guard.raw.get(f"cold:{n}", partial(load, n)) for n in range(3000)))
+
+    before = r.info("stats")["total_connections_received"]
+    assert (app.run(burst), guard.stats["get"].loads) == (list(range(3000)), 3000)
+    assert asked[0] <= 300
+    assert r.info("stats")["total_connections_received"] - before <= 5
 
 
 def test_one_callers_error_is_its_own(r, app, guard):

@@ -33,7 +33,7 @@ class TaskWire(asyncio.BufferedProtocol):
         """Called with the reply to a request whose future was cancelled."""
         self._timeout, self._buffer = timeout, buffer
         self._loop, self._reader = asyncio.get_running_loop(), new_reader()
-        self._owed: deque[Request] = deque()
+        self.owed: deque[Request] = deque()
         self._unasked: deque[Any] = deque()
         self._unsent: deque[bytes | memoryview] = deque()
         self._polling: asyncio.Future[None] | None = None
@@ -46,9 +46,9 @@ class TaskWire(asyncio.BufferedProtocol):
         return not (self._failure or self._unasked)
 
     def submit(self, data: bytes, requests: Sequence[Request]) -> None:
-        if not self._owed:
+        if not self.owed:
             self._silent_ticks, self._allowed_ticks = 0, TICKS
-        self._owed.extend(requests)
+        self.owed.extend(requests)
         self.traffic += len(data)
         if self._failure:
             return self._fail(self._failure)
@@ -88,10 +88,10 @@ class TaskWire(asyncio.BufferedProtocol):
 
     def _tick(self) -> None:
         self._silent_ticks += 1
-        self._ticking = bool(self._owed)
-        if self._owed and self._silent_ticks > self._allowed_ticks:
+        self._ticking = bool(self.owed)
+        if self.owed and self._silent_ticks > self._allowed_ticks:
             self._fail(Silent(f"no reply within {self._timeout * self._allowed_ticks / TICKS:g} s"))
-        elif self._owed:
+        elif self.owed:
             self._loop.call_later(self._timeout / TICKS, self._tick)
 
     def _write_unsent(self) -> None:
@@ -102,8 +102,8 @@ class TaskWire(asyncio.BufferedProtocol):
         if not self._failure:
             self._failure = failure
             self._transport.abort()
-        while self._owed:
-            future, command = self._owed.popleft()
+        while self.owed:
+            future, command = self.owed.popleft()
             self.on_unwanted(command, self._failure) if future.done() else future.set_result(self._failure)
         self._notify()
 
@@ -111,7 +111,7 @@ class TaskWire(asyncio.BufferedProtocol):
         if polling := self._polling:
             self._polling = None
             polling.set_result(None)
-        if not self._owed and (on_drained := self.on_drained):
+        if not self.owed and (on_drained := self.on_drained):
             self.on_drained = None
             on_drained(self)
 
@@ -140,7 +140,7 @@ class TaskWire(asyncio.BufferedProtocol):
         self._silent_ticks = 0
         self.traffic += size
         self._reader.feed(self._buffer, 0, size)
-        owed, gets = self._owed, self._reader.gets
+        owed, gets = self.owed, self._reader.gets
         try:
             while (reply := gets()) is not PENDING:
                 if not owed:

@@ -15,6 +15,8 @@ from cguard.errors import Unavailable
 
 CROWDED = 1 << 18
 """Bytes after which a connection takes no new commands until it has delivered its replies."""
+WINDOW = 256
+"""Commands in flight on a lane. The leases of a larger burst would run out before their tasks got a turn."""
 
 
 class Lane:
@@ -26,11 +28,12 @@ class Lane:
         borrow: Callable[[], Awaitable[Wire | Exception]],
         on_unwanted: Callable[[Command | bytes, Any], None],
         runtime: Runtime,
+        window: int,
     ) -> None:
         self._pool, self._borrow, self._on_unwanted, self._runtime = pool, borrow, on_unwanted, runtime
         self._loop = asyncio.get_running_loop()
         self._wire: TaskWire | None = None
-        self._generation = 0
+        self._window, self._generation, self._is_full = window, 0, False
         self._packed: list[bytes] = []
         self._requests: list[Request] = []
 
@@ -71,10 +74,16 @@ class Lane:
         return wire
 
     def _write(self, wire: TaskWire) -> None:
-        packed, requests, self._packed, self._requests = self._packed, self._requests, [], []
+        room = self._window - len(wire.owed)
+        packed, requests = self._packed[:room], self._requests[:room]
+        del self._packed[:room], self._requests[:room]
+        self._is_full = bool(self._requests)
         wire.submit(b"".join(packed), requests)
 
     def _release(self, wire: TaskWire) -> None:
         if self._wire is wire:
             self._wire = None
+            if self._is_full:
+                self._is_full = False
+                self._loop.call_soon(self._flush)
         self._pool.give_back(wire)

@@ -10,6 +10,7 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from cguard._runtime.wire import CHUNK, Broken, Silent, error_code, pack, unpack
 from cguard._transport.breaker import Breaker, Health, health_shown_by
 from cguard._transport.contract import Context, checked
 from cguard._transport.dialer import Dialer, is_misconfiguration
-from cguard._transport.lane import Lane
+from cguard._transport.lane import WINDOW, Lane
 from cguard._transport.pool import Pool
 from cguard._transport.source import Address, Source
 from cguard._transport.waits import Waits
@@ -127,7 +128,8 @@ class Node:
         """A write pause stops a connection at its first write, so reads have a lane of their own."""
         kind = (reads_only, urgent)
         if alone or kind not in self._lanes:
-            lane = Lane(self.pool, partial(self._borrow, *kind), self._on_unwanted, self._runtime)
+            window = sys.maxsize if urgent else WINDOW
+            lane = Lane(self.pool, partial(self._borrow, *kind), self._on_unwanted, self._runtime, window)
             return lane if alone else self._lanes.setdefault(kind, lane)
         return self._lanes[kind]
 
@@ -175,7 +177,7 @@ class Node:
             if (reply := await self._waits.wait(commands, seconds)) is not PENDING:
                 return self.judge(commands[-1], reply)
             await self._runtime.sleep(min(seconds, POLL_PERIOD))
-        return (await self.run(commands))[-1]
+        return (await self.run(commands, urgent=len(commands) > 1))[-1]
 
     def close(self) -> None:
         self.breaker.closed = True

@@ -154,10 +154,10 @@ class Router:
             else:
                 with contextlib.suppress(Unavailable):
                     node = self.node_for(self._dialect.key_of(command))
-            # A redirected wait has used an unknown part of its time, so its caller starts it again.
-            reply = (
-                (await node.run(commands))[-1] if wait is None else await node.wait(commands, min(wait, 1))
-            )
+            if wait is None:  # Urgent commands are never split, so ASKING stays with its command.
+                reply = (await node.run(commands, urgent=True))[-1]
+            else:  # It has used an unknown part of its time, so its caller starts it again.
+                reply = await node.wait(commands, min(wait, 1))
         if error_code(reply) == "CLUSTERDOWN":
             self.topology.refresh_soon()
             return Unavailable(f"the cluster is down: {reply}")

@@ -37,7 +37,7 @@ class Topology:
         self._nodes: dict[Address, Node] = {}
         self._slots: Slots = []
         self._replicas: list[Address] = []
-        self._listed: list[Node] = []
+        self._listed: set[Node] = set()
         self._tried = self._runtime.event()
         self._problem: Exception | None = None
         self._refreshed_at = self._swept_at = 0.0
@@ -76,19 +76,20 @@ class Topology:
     def primaries(self) -> list[Node]:
         return [self.primary] if self.primary else [node for node in dict.fromkeys(self._slots) if node]
 
-    async def every_primary(self) -> list[Node]:
+    async def every_primary(self, asking: Node | None = None) -> list[Node]:
         """As of now, and with a cluster's new primaries, which may have keys before they have a slot."""
         await self.ready()
         if not self._slots:
             return self.primaries()
-        asked = self._healthy_first()[0]
-        self._listed = [
+        asked = asking or self._healthy_first()[0]
+        listed = [
             self._node(self._address(asked, member[b"endpoint"], self._port_of(member)))
             for shard in await asked.ask((b"CLUSTER", b"SHARDS"))
             for member in map(fields, fields(shard)[b"nodes"])
             if member[b"role"] == b"master" and not member[b"health"].startswith(b"fail")
         ]
-        return list(dict.fromkeys([*self.primaries(), *self._listed]))
+        self._listed.update(listed)
+        return list(dict.fromkeys([*self.primaries(), *listed]))
 
     def _port_of(self, member: dict[bytes, Any]) -> int:
         secure = issubclass(self._source.connection_class, TLS_CONNECTIONS)
@@ -194,7 +195,8 @@ class Topology:
     def _adopt(self, primary: Node | None, slots: Slots) -> None:
         changed = (primary, slots) != (self.primary, self._slots)
         self._slots, self.primary = slots, primary
-        kept = {*self.primaries(), *(node for node in self._listed if node.breaker.health is Health.UP)}
+        self._listed -= {node for node in list(self._listed) if node.breaker.health is not Health.UP}
+        kept = {*self.primaries(), *self._listed}
         for address, node in list(self._nodes.items()):
             if node not in kept or self._closed:
                 self._nodes.pop(address, None)
