@@ -74,6 +74,10 @@ class Threads:
         keys = self.origin.keys(user)
         return dict(zip(keys, map(json.loads, self.redis.mget(keys)), strict=True))
 
+    def plain_get_many_msgspec(self, user: int) -> Any:
+        keys = self.origin.keys(user)
+        return dict(zip(keys, map(decode, self.redis.mget(keys)), strict=True))
+
     def invalidate(self, user: int) -> None:
         self.guard.invalidate(f"user:{user}")
 

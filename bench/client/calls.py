@@ -17,6 +17,7 @@ BARE = Way("GET + json.loads", "plain_get", STRING, FASTER)
 GLIDE = Way("valkey-glide + json.loads", "glide_get", STRING, FASTER)
 CASHEWS = Way("cashews", "cashews", targets=FASTER)
 MGET = Way("MGET + json.loads", "plain_get_many", STRING, SLOWER)
+QUICK_MGET = Way("MGET + msgspec", "plain_get_many_msgspec", STRING, SLOWER)
 
 TYPED = Calls(
     "client-typed",
@@ -33,7 +34,7 @@ BATCH = Calls(
     "client-get-many",
     "get_many of 100 hits",
     [Way("get_many", "get_many")],
-    [MGET],
+    [MGET, QUICK_MGET],
     answer=lambda value, keys: dict.fromkeys(keys, value),
     batch=100,
     calls_per_turn=20,
@@ -85,7 +86,10 @@ CALLS = [
         BATCH,
         name="client-get-100k",
         title="get_many of 100,000 hits",
-        baselines=[replace(MGET, targets=dict.fromkeys((WALL, MEMORY), at_most(must=1.1, aim=1)))],
+        baselines=[
+            replace(MGET, targets=dict.fromkeys((WALL, MEMORY), at_most(must=1.1, aim=1))),
+            QUICK_MGET,
+        ],
         batch=100_000,
         calls_per_turn=1,
         most_rounds=5,

@@ -33,13 +33,18 @@ class Lane:
         self._pool, self._borrow, self._on_unwanted, self._runtime = pool, borrow, on_unwanted, runtime
         self._loop = asyncio.get_running_loop()
         self._wire: TaskWire | None = None
-        self._window, self._generation, self._is_full = window, 0, False
+        self._window, self._generation = window, 0
+        self._is_full = self._is_quiet = False
         self._packed: list[bytes] = []
         self._requests: list[Request] = []
 
-    def submit(self, command: Command | bytes, packed: bytes) -> "asyncio.Future[Any]":
+    def submit(self, command: Command | bytes, packed: bytes, single: bool = True) -> "asyncio.Future[Any]":
         future: asyncio.Future[Any] = asyncio.Future(loop=self._loop)
         if not self._requests:
+            # While commands come one at a time, waiting a turn for company would only delay them.
+            if single and self._is_quiet and not self._wire and (idle := self._pool.take()):
+                self._hold(idle).submit(packed, ((future, command),))
+                return future
             self._loop.call_soon(self._flush)
         self._packed.append(packed)
         self._requests.append((future, command))
@@ -77,7 +82,7 @@ class Lane:
         room = self._window - len(wire.owed)
         packed, requests = self._packed[:room], self._requests[:room]
         del self._packed[:room], self._requests[:room]
-        self._is_full = bool(self._requests)
+        self._is_full, self._is_quiet = bool(self._requests), len(requests) == 1
         wire.submit(b"".join(packed), requests)
 
     def _release(self, wire: TaskWire) -> None:

@@ -116,7 +116,9 @@ class Node:
                 self.pool.give_back(wire)
         packed = list(map(pack, commands))
         lane = self._lane(reads_only, urgent, alone=sum(map(len, packed)) > CHUNK)
-        futures = list(map(lane.submit, commands, packed))
+        futures = [
+            lane.submit(*pair, single=len(commands) == 1) for pair in zip(commands, packed, strict=True)
+        ]
         try:
             return [await future for future in futures]
         except asyncio.CancelledError:
