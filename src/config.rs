@@ -16,6 +16,7 @@ pub static RETRIES: Setting = Setting::new(c"retries", Unit::Count(0, u32::MAX a
 pub static ABSENCE_SHARE: Setting = Setting::new(c"absence-share", Unit::Percent, 3f64.to_bits());
 pub static ABSENCE_TTL: Setting = Setting::seconds(c"absence-ttl", 60);
 pub static JITTER: Setting = Setting::new(c"jitter", Unit::Percent, 10f64.to_bits());
+pub static TAG_MEMORY: Setting = Setting::new(c"tag-memory", Unit::Bytes, 8 << 20);
 pub static REBUILD_LEASE: Setting = Setting::seconds(c"rebuild-lease", 60);
 /// Two generations stay under the 512 MB that `MIGRATE` carries.
 pub static FILTER_MAX_BYTES: Setting = Setting::new(c"filter-max-bytes", Unit::Bytes, 250 << 20);
@@ -38,6 +39,7 @@ pub static ALL: &[&Setting] = &[
     &ABSENCE_TTL,
     &ABSENCE_SHARE,
     &JITTER,
+    &TAG_MEMORY,
     &REBUILD_LEASE,
     &FILTER_MAX_BYTES,
     &FILTER_ERROR_RATE,

@@ -28,6 +28,11 @@ impl Error {
         Self::oom(format_args!("the server could not allocate {bytes} bytes"))
     }
 
+    #[cold]
+    pub fn internal_command() -> Self {
+        Self::new("this command is internal to cguard, and refuses clients")
+    }
+
     /// For a line that has its code already.
     #[cold]
     pub fn coded(line: impl Display) -> Self {

@@ -6,8 +6,10 @@ use crate::model::codec::{FORMAT_VERSION, Reader};
 use crate::model::effect::Effect;
 use crate::model::entry::{Backoff, Content, Entry, Fill};
 use crate::model::filter::{Filter, Hash, Supply};
+use crate::model::permits::{Permit, Permits};
 use crate::model::protect::{Native, Rules, Write, users};
 use crate::model::stored::Stored;
+use crate::model::tags::{Invalidation, Tables, Tags};
 use crate::model::time::{LONGEST, Millis, NEVER};
 use crate::model::token::Token;
 use crate::model::trust::Lineage;
@@ -40,12 +42,23 @@ pub fn arguments(input: &[u8]) {
 pub fn stored(input: &[u8]) {
     with_decoded(input, use_entry);
     with_decoded(input, use_window);
+    with_decoded(input, use_permits);
     with_decoded(input, use_filter);
     if let Ok((_, _, mut body)) = Effect::open(input) {
         let _ = Spend::decode(&mut body).map(|spend| Window::default().record(spend));
         while Hash::decode(&mut body).is_ok() {}
     }
     let _ = Reader::new(input).and_then(|body| body.last(Spend::decode));
+    let _ = Reader::new(input)
+        .and_then(|body| body.last(Permit::decode))
+        .map(|it| Permits::default().change(it));
+    if let Ok(invalidation) = Reader::new(input).and_then(|body| body.last(Invalidation::decode)) {
+        let (tables, names) = (&mut Tables::new(1), invalidation.names.iter().copied());
+        tables.invalidate(0, &invalidation, 1000);
+        Tags::join(tables, 0, names, invalidation.token(), NOW);
+        while tables.tidy(NEVER + 1, 0) {}
+        assert_eq!((tables.count(), tables.bytes, tables.recent_bytes), (0, 0, 0));
+    }
 }
 
 fn with_decoded<T: Stored>(input: &[u8], exercise: fn(&mut T)) {
@@ -58,6 +71,16 @@ fn with_decoded<T: Stored>(input: &[u8], exercise: fn(&mut T)) {
 
 fn use_entry(entry: &mut Entry) {
     let token = Token::after(0, NOW * 1000);
+    let (tables, names) = (&mut Tables::new(1), entry.tags().cloned());
+    entry.catch_up(tables, 0);
+    if let Some(tags) = names {
+        let mut invalidation = tables.invalidation(token, tags.names().take(1).collect());
+        invalidation.soft = true;
+        tables.invalidate(0, &invalidation, 1000);
+        entry.to_save(tables, 1, Some(token));
+        entry.catch_up(tables, 0);
+    }
+    entry.inspect(NOW);
     entry.look(NOW, TakeStale::OnError, true);
     entry.invalidated(NOW, true, Some(LONGEST));
     entry.grant(NOW, token, LONGEST, LONGEST);
@@ -67,6 +90,13 @@ fn use_entry(entry: &mut Entry) {
         entry.fail(NOW, token, Backoff { length: LONGEST, retries: 0 })
             && entry.expires_at() <= NEVER
     );
+}
+
+fn use_permits(permits: &mut Permits) {
+    let token = Token::after(0, NOW * 1000);
+    assert_eq!(permits.held(NOW) == 0, permits.next_free(NOW).is_none());
+    permits.change(Permit { now: NOW, token, until: NOW });
+    assert!(!permits.is_held_by(NOW, token));
 }
 
 fn use_window(window: &mut Window) {

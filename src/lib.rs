@@ -16,6 +16,7 @@ mod stats;
 use error::Result;
 use model::entry::Entry;
 use model::filter::Filter;
+use model::permits::Permits;
 use model::window::Window;
 use server::Startup;
 
@@ -28,6 +29,7 @@ fn start(server: &Startup) -> Result<()> {
     server.register_type::<Entry>()?;
     server.register_type::<Filter>()?;
     server.register_type::<Window>()?;
+    server.register_type::<Permits>()?;
     server.register_commands(commands::TABLE)?;
     server.register_info(commands::info)?;
     server.subscribe(commands::tick)?;

@@ -8,6 +8,7 @@ use crate::model::codec::Reader;
 use crate::model::effect::{Effect, Kind};
 use crate::model::entry::Entry;
 use crate::model::filter::Filter;
+use crate::model::permits::{Permit, Permits};
 use crate::model::stored::Stored;
 use crate::model::window::{Spend, Window};
 use crate::server::{self, Access, Arg, Call, Command, Keys, Packed, Role, Str, Syntax, WriteKey};
@@ -30,20 +31,14 @@ pub const PROBE: Command = Command {
     keys: Keys::Every(Access::Write),
     syntax: Syntax::plain(&[Arg::KEY.multiple()]),
     run: |call| {
-        refuse_clients(server::is_probing())?;
+        server::is_probing().then_some(()).ok_or_else(Error::internal_command)?;
         call.reply.ok();
         Ok(())
     },
 };
 
-fn refuse_clients(internal: bool) -> Result<()> {
-    internal
-        .then_some(())
-        .ok_or_else(|| Error::new("this command is internal to cguard, and refuses clients"))
-}
-
 fn apply(call: &mut Call) -> Result<()> {
-    refuse_clients(call.server.is_replaying())?;
+    call.server.check_replaying()?;
     let mut args = Args::of(call);
     let (name, payload) = (args.next("key")?, args.next("effect")?);
     let bytes = args.optional(|args| args.next("bytes"))?.map_or(&[][..], Str::bytes);
@@ -65,18 +60,33 @@ fn apply(call: &mut Call) -> Result<()> {
     Ok(())
 }
 
+fn decode_entry(key: &WriteKey, body: Reader) -> Result<Entry> {
+    let mut entry = body.last(Entry::decode)?;
+    if entry.tags().is_some() {
+        server::with_tags(|tables| entry.catch_up(tables, key.context().db()));
+    }
+    Ok(entry)
+}
+
 fn replay(key: &mut WriteKey, name: Str, kind: Kind, body: Reader, bytes: &[u8]) -> Result<()> {
     match kind {
         Kind::EntrySnapshot | Kind::Set | Kind::SetNull => {
-            key.put(Packed::new(body.last(Entry::decode)?, bytes)?)
+            let entry = decode_entry(key, body)?;
+            let bytes = if entry.has_value() { bytes } else { &[] };
+            key.put(Packed::new(entry, bytes)?)
         }
         Kind::Lease | Kind::Fail | Kind::Invalidate => {
-            write::update(key, body.last(Entry::decode)?)?
+            write::update(key, decode_entry(key, body)?)?
         }
         Kind::WindowSnapshot => key.put(Packed::new(body.last(Window::decode)?, &[])?),
         Kind::Spend => {
             let spend = body.last(Spend::decode)?;
             key.get_or_put(|| Ok(Window::default()))?.record(spend);
+        }
+        Kind::PermitsSnapshot => key.put(Packed::new(body.last(Permits::decode)?, &[])?),
+        Kind::Permit => {
+            let permit = body.last(Permit::decode)?;
+            key.get_or_put(|| Ok(Permits::default()))?.record(permit);
         }
         Kind::FilterSnapshot => filter::snapshot(key, name, body)?,
         Kind::Reserve | Kind::Grow | Kind::Overflow | Kind::Rebuild | Kind::Commit => {

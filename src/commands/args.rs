@@ -18,12 +18,12 @@ pub trait Options: Copy {
 /// Declares an enum whose variants are named as their options are, letter case aside. A command
 /// that declares an option with no variant does not compile, and nor does a `match` that omits one.
 macro_rules! options {
-    ($name:ident: $($option:ident),+) => {
+    ($visibility:vis $name:ident: $($option:ident),+) => {
         #[derive(Clone, Copy)]
-        enum $name { $($option),+ }
+        $visibility enum $name { $($option),+ }
 
         impl $name {
-            const fn syntax(args: &'static [$crate::server::Arg]) -> $crate::server::Syntax {
+            $visibility const fn syntax(args: &'static [$crate::server::Arg]) -> $crate::server::Syntax {
                 $crate::server::Syntax::new(args, &[$(stringify!($option)),+])
             }
         }

@@ -1,22 +1,23 @@
 //! What a token's holder may do: `UNLOCK`, `EXTEND` and `FAIL`.
 
 use super::args::{Args, TOKEN, options};
-use super::crowding;
 use super::filter::rebuild;
-use super::write::{crowd_out, entry};
+use super::write::change_lease;
+use super::{crowding, permits, tags};
 use crate::error::Result;
 use crate::model::crowding::Valueless;
 use crate::model::effect::Kind;
 use crate::model::entry::{Backoff, Entry};
+use crate::model::permits::Permits;
 use crate::model::token::{Change, Token};
-use crate::server::{Access, Arg, Call, Command, Held, Keys, Role, Str, Syntax, WriteKey};
+use crate::server::{Access, Arg, Call, Command, Held, Keys, Role, Str, Syntax};
 use crate::{config, stats};
 
 options!(Opt: Backoff);
 
 pub const UNLOCK: Command = Command {
     name: c"cguard.unlock",
-    summary: "Releases a lock, a lease or a rebuild, for its holder only.",
+    summary: "Releases a lock, a permit, a lease or a rebuild, for its holder only.",
     complexity: "O(1)",
     role: Role::Write,
     keys: Keys::First(Access::ReadWrite),
@@ -26,7 +27,7 @@ pub const UNLOCK: Command = Command {
 
 pub const EXTEND: Command = Command {
     name: c"cguard.extend",
-    summary: "Renews a lock, a lease or a rebuild, for its holder only.",
+    summary: "Renews a lock, a permit, a lease or a rebuild, for its holder only.",
     complexity: "O(1)",
     role: Role::Write,
     keys: Keys::First(Access::ReadWrite),
@@ -86,10 +87,16 @@ fn change_grant(call: &mut Call, parse: impl FnOnce(&mut Args) -> Result<Change>
                     let extend = |entry: &mut Entry| {
                         entry.extend(now, token, lease, config::LEASE_GRACE.millis())
                     };
-                    change_lease(call.server.write(name), Kind::Lease, extend, |_| false)?
+                    let extended =
+                        change_lease(call.server.write(name), Kind::Lease, extend, |_| false)?;
+                    if extended {
+                        tags::note_lease(token, now, lease);
+                    }
+                    extended
                 }
             }
         }
+        Held::Other if key.get::<Permits>().is_ok() => permits::change(key, token, change, now)?,
         Held::Other => {
             drop(key);
             rebuild::change_lease(call, name, token, change)?
@@ -97,30 +104,6 @@ fn change_grant(call: &mut Call, parse: impl FnOnce(&mut Args) -> Result<Change>
     };
     call.reply.integer(changed);
     Ok(())
-}
-
-/// Runs `change` on the key's entry, if it has one, and commits it if that returns true.
-fn change_lease(
-    mut key: WriteKey,
-    kind: Kind,
-    change: impl FnOnce(&mut Entry) -> bool,
-    is_crowded_out: impl FnOnce(&Entry) -> bool,
-) -> Result<bool> {
-    let cut_short = key.expires_at();
-    if entry(&key)?.is_none() {
-        return Ok(false);
-    }
-    let Some(entry) = key.get_mut::<Entry>()? else { return Ok(false) };
-    if !change(entry) {
-        return Ok(false);
-    }
-    if is_crowded_out(entry) {
-        crowd_out(key)?;
-    } else {
-        let effect = entry.leased(kind, cut_short);
-        key.commit(&[effect], None);
-    }
-    Ok(true)
 }
 
 /// Ends a lease whose load stores nothing.

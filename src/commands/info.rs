@@ -16,5 +16,11 @@ pub fn info(info: &Info) {
     info.field(c"waiters", server::waiters());
     info.field(c"waited_keys", server::waited_keys());
     info.field(c"valueless_entries", server::valueless_entries());
+    let tags = server::try_with_tags(|tables| [tables.count(), tables.bytes, tables.recent_bytes]);
+    for (name, value) in
+        [c"tags", c"tag_bytes", c"tag_recent_bytes"].into_iter().zip(tags.unwrap_or_default())
+    {
+        info.field(name, value as u64);
+    }
     info.field(c"filters", server::filters_in_memory());
 }

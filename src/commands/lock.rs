@@ -3,10 +3,11 @@
 use super::args::{Args, WAIT, options};
 use crate::error::{Error, Result};
 use crate::model::entry::Entry;
+use crate::model::time::Millis;
 use crate::server::{Access, Arg, Call, Command, Held, Keys, Role};
 use crate::{config, stats};
 
-options!(Opt: Wait);
+options!(pub Opt: Wait);
 
 pub const LOCK: Command = Command {
     name: c"cguard.lock",
@@ -18,14 +19,21 @@ pub const LOCK: Command = Command {
     run: lock,
 };
 
-fn lock(call: &mut Call) -> Result<()> {
-    let mut args = Args::of(call);
-    let (name, now, mut wait) = (args.next("key")?, call.now(), 0);
-    let ttl =
+/// `[seconds] [WAIT seconds]`: how long a lock or permit lasts, and how long to wait for it.
+#[inline]
+pub fn parse_times(args: &mut Args) -> Result<(Millis, Millis)> {
+    let given =
         if args.next_is("WAIT") { None } else { args.optional(|args| args.seconds("seconds"))? };
+    let mut wait = 0;
     while let Some(Opt::Wait) = args.option()? {
         wait = args.wait()?;
     }
+    Ok((given.unwrap_or_else(|| config::LOCK_TTL.millis()), wait))
+}
+
+fn lock(call: &mut Call) -> Result<()> {
+    let mut args = Args::of(call);
+    let (name, (ttl, wait), now) = (args.next("key")?, parse_times(&mut args)?, call.now());
     let (is_waiter, token) = (call.is_waiter(), call.new_token());
     // A waiter's turn costs an inner command, which is too much for each poll of a held lock.
     let still_held = is_waiter && call.server.write(name).exists();
@@ -34,7 +42,7 @@ fn lock(call: &mut Call) -> Result<()> {
     let key = if is_waiter { call.server.write_or_create(name)? } else { call.server.write(name) };
     let free_in = match key.held::<Entry>() {
         Held::Nothing if has_turn? => {
-            let expires_at = now + ttl.unwrap_or_else(|| config::LOCK_TTL.millis());
+            let expires_at = now + ttl;
             key.create_text(itoa::Buffer::new().format(token.get()).as_bytes(), expires_at)?;
             stats::LOCKS_GRANTED.add(1);
             call.reply.count(token.get());

@@ -9,12 +9,16 @@ mod grant;
 mod health;
 mod hotkeys;
 mod info;
+mod inspect;
 mod invalidate;
 mod lock;
 mod mget;
+mod permits;
 pub mod protect;
 mod ratelimit;
 mod read;
+mod sweep;
+mod tags;
 mod write;
 
 pub use info::info;
@@ -26,6 +30,7 @@ pub fn tick(server: &mut Server) {
     hotkeys::tick(now);
     protect::tick(server);
     health::tick(server, now);
+    sweep::tick(server);
 }
 
 pub const TABLE: &[Registered] = command_table![
@@ -38,7 +43,10 @@ pub const TABLE: &[Registered] = command_table![
     grant::FAIL,
     invalidate::INVALIDATE,
     invalidate::DISCARD,
+    tags::INVALIDATE,
+    inspect::INSPECT,
     lock::LOCK,
+    permits::ACQUIRE,
     grant::UNLOCK,
     grant::EXTEND,
     filter::create::RESERVE,
@@ -67,6 +75,7 @@ pub const TABLE: &[Registered] = command_table![
     protect::write::DEL,
     protect::write::UNLINK,
     apply::APPLY,
+    tags::APPLY,
     apply::PROBE,
 ];
 

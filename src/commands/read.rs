@@ -1,7 +1,7 @@
 //! `GET` and `GET_RO`: find out what `model::read` asks for, and do what it decides.
 
 use super::args::{Args, WAIT, Word, options};
-use super::{crowding, gate, hotkeys, ratelimit};
+use super::{crowding, gate, hotkeys, ratelimit, tags};
 use crate::error::{Error, Result};
 use crate::model::crowding::Valueless;
 use crate::model::effect::Kind;
@@ -304,6 +304,7 @@ fn grant(
     send(reply, answer, value, Some(token));
     key.commit(&[effect], None);
     call.note_grant(name, token);
+    tags::note_lease(token, now, lease);
     stats::LEASES_AHEAD.add((answer.verdict == Verdict::Hit).into());
     stats::LEASES_INHERITED.add(call.is_waiter().into());
     Ok(())

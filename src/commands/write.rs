@@ -1,7 +1,9 @@
 //! `SETJ`, `SET` and `SETNULL`.
 
+use std::ops::Range;
+
 use super::args::{Args, TOKEN, Word, options};
-use super::{crowding, read};
+use super::{crowding, read, tags};
 use crate::error::{Error, Result};
 use crate::model::crowding::Valueless;
 use crate::model::effect::Kind;
@@ -9,15 +11,16 @@ use crate::model::entry::{Content, Entry, Fill};
 use crate::model::jitter::Jitter;
 use crate::model::number;
 use crate::model::stored::Stored;
+use crate::model::tags::Tags;
 use crate::model::time::{LONGEST, Millis, NEVER};
 use crate::model::token::Token;
 use crate::model::verdict::{Answer, Verdict};
 use crate::server::{
-    Access, Arg, ArgKind, Bytes, Call, Command, Held, Keys, Packed, Role, Str, WriteKey,
+    Access, Arg, ArgKind, Bytes, Call, Command, Held, Keys, Packed, Role, Str, WriteKey, with_tags,
 };
 use crate::{config, stats};
 
-options!(Opt: Ex, Px, AtMost, Jitter, Spread, Stale, Token);
+options!(Opt: Ex, Px, AtMost, Jitter, Spread, Stale, Token, Tags);
 
 const VALUE: Arg = Arg::text("value");
 const EX: Arg = Arg::seconds().after("EX");
@@ -37,6 +40,8 @@ const STALE: Arg =
     Arg::new("window", ArgKind::OneOf(&[Arg::seconds(), Arg::flag("forever", "FOREVER")]))
         .after("STALE")
         .optional();
+const TAGS: Arg =
+    Arg::new("tags", ArgKind::Block(&[tags::NUMTAGS, tags::TAG])).after("TAGS").optional();
 const LEASED: Arg = TOKEN.after("TOKEN").optional();
 
 pub const SETJ: Command = Command {
@@ -55,7 +60,7 @@ pub const SET: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::Write),
-    syntax: Opt::syntax(&[Arg::KEY, VALUE, TTL, JITTER, STALE, LEASED]),
+    syntax: Opt::syntax(&[Arg::KEY, VALUE, TTL, JITTER, STALE, LEASED, TAGS]),
     run: set,
 };
 
@@ -65,7 +70,7 @@ pub const SETNULL: Command = Command {
     complexity: "O(1)",
     role: Role::Store,
     keys: Keys::First(Access::Write),
-    syntax: Opt::syntax(&[Arg::KEY, ABSENCE_TTL, JITTER, LEASED]),
+    syntax: Opt::syntax(&[Arg::KEY, ABSENCE_TTL, JITTER, LEASED, TAGS]),
     run: setnull,
 };
 
@@ -75,6 +80,8 @@ pub struct Options {
     jitter: Option<Jitter>,
     stale_window: Millis,
     token: Option<Token>,
+    /// Their positions in the command.
+    tags: Range<usize>,
 }
 
 impl Options {
@@ -98,6 +105,10 @@ impl Options {
                     options.stale_window = NEVER;
                 }
                 Opt::Stale => options.stale_window = args.seconds("STALE, unless FOREVER,")?,
+                Opt::Tags => {
+                    let count = tags::parse_names(args)?.len();
+                    options.tags = args.position() - count..args.position();
+                }
                 Opt::Token => options.token = Some(args.token()?),
             }
         }
@@ -120,7 +131,7 @@ pub fn entry<'k>(key: &'k WriteKey) -> Result<Option<&'k Entry>> {
 }
 
 /// Ends a write that would leave a key without a value, when there is no room for one.
-pub fn crowd_out(key: WriteKey) -> Result<()> {
+fn crowd_out(key: WriteKey) -> Result<()> {
     stats::CROWDED_OUT.add(1);
     if key.exists() { key.delete() } else { Ok(()) }
 }
@@ -162,14 +173,20 @@ fn store(
         Some(_) => (Content::Value, Kind::Set, Verdict::Hit),
         None => (Content::Absence, Kind::SetNull, Verdict::Negative),
     };
-    let (now, bytes, none) =
-        (call.now(), value.map(Bytes::from).unwrap_or_default(), Entry::default());
+    let (now, bytes) = (call.now(), value.map(Bytes::from).unwrap_or_default());
     let welcome = value.is_some() || crowding::admits(call, name, Valueless::Remnant);
+    let tags = (!options.tags.is_empty()).then(|| join_tags(call, options));
     let mut key = call.server.write(name);
+    let none = Entry::default();
     let old = entry(&key)?.unwrap_or(&none);
     let took = options.token.and_then(|token| old.accepts(now, token));
-    if let (Some(token), None) = (options.token, took) {
-        drop(key);
+    let refused = |&token: &Token| {
+        took.is_none()
+            || tags.as_ref().is_some_and(|tags| tags.is_none() || !old.has_watched(token))
+    };
+    if let Some(token) = options.token.filter(refused) {
+        // Refused for its tags, it may still hold the lease, which others are waiting for.
+        change_lease(key, Kind::Lease, |entry| entry.give_up(now, token), |_| false)?;
         // The row is too old to cache, but no older than the calls that were waiting for it.
         let answer = Answer::new(verdict, 0);
         call.answer_older(name, token, &read::GET, |reply| read::send(reply, answer, bytes, None));
@@ -179,13 +196,19 @@ fn store(
     }
     let fill =
         Fill { content, ttl: options.jittered(ttl), stale_window: options.stale_window, took };
-    let new = old.filled(now, fill);
-    if !welcome && new.is_remnant(now) {
-        crowd_out(key)?;
-    } else {
-        let effect = new.effect(kind);
-        key.put(Packed::new(new, bytes.bytes)?);
-        key.commit(&[effect], value);
+    let new = match tags {
+        None => Some(old.filled(now, fill)),
+        Some(tags) => {
+            tags.map(|(tags, hold_until)| old.filled(now, fill).tagged(tags, hold_until, now))
+        }
+    };
+    match new.filter(|new| welcome || !new.is_remnant(now)) {
+        Some(new) => {
+            let effect = new.effect(kind);
+            key.put(Packed::new(new, bytes.bytes)?);
+            key.commit(&[effect], value);
+        }
+        None => crowd_out(key)?,
     }
     if let Some(took) = took {
         stats::FILLS.add(1);
@@ -193,6 +216,17 @@ fn store(
     }
     call.reply.integer(1);
     Ok(())
+}
+
+/// The fill's tags and the end of their holds, unless its token is too old for one of them.
+fn join_tags(call: &Call, options: &Options) -> Option<(Tags, Millis)> {
+    // Taken even beside a token, so that no later invalidation is dated before this fill.
+    let since = options.token.unwrap_or(call.new_token());
+    let names = call.args[options.tags.clone()].iter().map(|name| name.bytes());
+    with_tags(|tables| {
+        tables.has_endless |= options.stale_window == NEVER;
+        Tags::join(tables, call.server.db(), names, since, call.now())
+    })
 }
 
 /// Replaces the key's entry with one that has the same value, or none.
@@ -206,4 +240,28 @@ pub fn update(key: &mut WriteKey, mut new: Entry) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Runs `change` on the key's entry, if it has one, and commits it if that returns true.
+pub fn change_lease(
+    mut key: WriteKey,
+    kind: Kind,
+    change: impl FnOnce(&mut Entry) -> bool,
+    is_crowded_out: impl FnOnce(&Entry) -> bool,
+) -> Result<bool> {
+    let cut_short = key.expires_at();
+    if entry(&key)?.is_none() {
+        return Ok(false);
+    }
+    let Some(entry) = key.get_mut::<Entry>()? else { return Ok(false) };
+    if !change(entry) {
+        return Ok(false);
+    }
+    if is_crowded_out(entry) {
+        crowd_out(key)?;
+    } else {
+        let effect = entry.leased(kind, cut_short);
+        key.commit(&[effect], None);
+    }
+    Ok(true)
 }

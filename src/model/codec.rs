@@ -75,6 +75,11 @@ impl Writer {
         self.u64(value as u64);
     }
 
+    pub fn text(&mut self, text: &[u8]) {
+        self.u32(text.len() as u32);
+        self.0.extend_from_slice(text);
+    }
+
     pub fn optional<T>(&mut self, value: Option<&T>, encode: impl FnOnce(&T, &mut Self)) {
         self.u8(value.is_some().into());
         if let Some(value) = value {
@@ -150,6 +155,11 @@ impl<'a> Reader<'a> {
 
     pub fn token(&mut self) -> Result<Token> {
         Token::new(self.u64("token", 0..=u64::MAX)?).ok_or_else(|| corrupt("token is out of range"))
+    }
+
+    pub fn text(&mut self, name: &str, longest: usize) -> Result<&'a [u8]> {
+        let len = self.u32(name, 0..=longest as u32)? as usize;
+        self.rest.split_off(..len).ok_or_else(|| corrupt(format_args!("{name} is cut off")))
     }
 
     pub fn flag(&mut self, name: &str) -> Result<bool> {

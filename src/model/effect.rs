@@ -44,6 +44,8 @@ kinds! {
     WindowSnapshot None,
     Spend Some(c"cguard.ratelimit"),
     Feed Some(c"cguard.bf.feed"),
+    PermitsSnapshot None,
+    Permit Some(c"cguard.permit"),
 }
 
 pub struct Effect {

@@ -50,8 +50,9 @@ pub enum Type {
     Entry,
     Filter,
     Window,
+    Permits,
 }
 
 impl Type {
-    pub const COUNT: usize = Self::Window as usize + 1;
+    pub const COUNT: usize = Self::Permits as usize + 1;
 }

@@ -27,6 +27,11 @@ impl Token {
         self.0
     }
 
+    /// Roughly when it was granted.
+    pub fn millis(self) -> Millis {
+        (self.0 / 1000) as Millis
+    }
+
     /// Roughly how long after `earlier` this one was granted.
     pub fn since(self, earlier: Self) -> Millis {
         (self.0.saturating_sub(earlier.0) / 1000) as Millis
@@ -46,6 +51,15 @@ impl Tokens {
         let token = Token::after(self.0.load(Relaxed), now);
         self.0.store(token.get(), Relaxed);
         token
+    }
+
+    pub fn latest(&self) -> Token {
+        Token(self.0.load(Relaxed).max(1))
+    }
+
+    /// Makes every later token exceed another server's.
+    pub fn pass(&self, token: Token) {
+        self.0.fetch_max(token.0, Relaxed);
     }
 }
 

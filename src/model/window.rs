@@ -75,6 +75,12 @@ impl Window {
         Admission { allowed: false, remaining, retry }
     }
 
+    /// The last window's length, and what was admitted in it up to now.
+    pub fn usage(&self, now: Micros) -> (Millis, u32) {
+        let whole = Rate { limit: u32::MAX, span: self.span };
+        (self.span, u32::MAX - self.judge(now, whole, 0).remaining)
+    }
+
     /// Whether the clock has stepped back. Even a refusal must then be recorded, at no cost, or
     /// the window would stand still until the clock caught up.
     pub fn is_ahead_of(&self, now: Micros) -> bool {

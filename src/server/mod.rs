@@ -32,6 +32,7 @@ pub use intercept::{
 pub use lifecycle::{Declared, Info, Registered, TextSetting, on_load};
 pub(crate) use lifecycle::{command_table, entry_point};
 pub use storage::{
-    APPLY, Bytes, Found, Held, Key, Packed, WriteKey, census, filters_in_memory, valueless_entries,
+    APPLY, Bytes, Cursor, Found, Held, Key, Packed, WriteKey, census, filters_in_memory,
+    try_with_tags, valueless_entries, with_tags,
 };
 pub use waiting::{waited_keys, waiters};

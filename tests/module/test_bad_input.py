@@ -147,23 +147,25 @@ def test_every_command_refuses_a_key_of_a_core_type(r, kind):
     if r("COMMAND INFO", CORE_TYPES[kind].split()[0]) == [None]:
         pytest.skip(f"this server has no {kind}s")
     r(CORE_TYPES[kind])
+    names = [name for name in KEYED if name != "CGUARD.INSPECT"]
     with r.changing_nothing():
-        codes = {name: r.error(shortest_call(name)).split()[0] for name in KEYED}
-    assert codes == dict.fromkeys(KEYED, "WRONGTYPE")
+        codes = {name: r.error(shortest_call(name)).split()[0] for name in names}
+    assert codes == dict.fromkeys(names, "WRONGTYPE")
 
 
 @pytest.mark.parametrize(
     ("sample", "accepted"),
     [
-        ("value", "GET GET_RO MGET SETJ SET SETNULL FAIL INVALIDATE UNLOCK EXTEND"),
-        ("string", "GET GET_RO MGET SETJ SET SETNULL FAIL INVALIDATE UNLOCK EXTEND LOCK"),
+        ("value", "GET GET_RO MGET SETJ SET SETNULL FAIL INVALIDATE DISCARD UNLOCK EXTEND"),
+        ("string", "GET GET_RO MGET SETJ SET SETNULL FAIL INVALIDATE DISCARD UNLOCK EXTEND LOCK"),
         ("filter-gating", "BF UNLOCK EXTEND"),
         ("limiter", "RATELIMIT"),
+        ("permits", "ACQUIRE UNLOCK EXTEND"),
     ],
 )
 def test_commands_refuse_each_others_types(r, sample, accepted):
     build(r, sample, "k")
-    names = [name for name in KEYED if name.split(".")[1] not in accepted.split()]
+    names = [name for name in KEYED if name.split(".")[1] not in (*accepted.split(), "INSPECT")]
     with r.changing_nothing():
         codes = {name: r.error(shortest_call(name)).split()[0] for name in names}
     assert codes == dict.fromkeys(names, "WRONGTYPE")

@@ -10,6 +10,7 @@ from harness import wait_until
 WAITS = {
     "get": ("CGUARD.GET k LEASE 600", "CGUARD.GET k WAIT {}"),
     "lock": ("CGUARD.LOCK k 600", "CGUARD.LOCK k 600 WAIT {}"),
+    "acquire": ("CGUARD.ACQUIRE k 1 600", "CGUARD.ACQUIRE k 1 600 WAIT {}"),
 }
 STATES = {
     "subscribed": ["SUBSCRIBE news"],

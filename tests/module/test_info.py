@@ -7,7 +7,9 @@ BOUNDS = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000]
 
 
 def without_load_times(moved):
-    return {name: count for name, count in moved.items() if not name.startswith("load_ms")}
+    """And without the gauges that other tests cover, some of which fall by themselves."""
+    left_out = ("load_ms", "valueless", "tags", "tag_bytes", "tag_recent")
+    return {name: count for name, count in moved.items() if not name.startswith(left_out)}
 
 
 def test_everything_starts_at_zero(start):
@@ -41,6 +43,11 @@ def test_everything_starts_at_zero(start):
         ("placeholder", "FAIL k 1", {}),
         ("value", "INVALIDATE k", {"invalidations": 1}),
         ("value", "INVALIDATE missing", {"invalidations": 1}),
+        ("value", "TAG.INVALIDATE 2 a b", {"tag_invalidations": 2}),
+        ("value", "DISCARD k v", {"discards": 1}),
+        ("value", "INSPECT k", {}),
+        ("permits", "ACQUIRE k 3", {"permits_granted": 1}),
+        ("permits", "ACQUIRE k 2", {"permits_refused": 1}),
         ("lock", "LOCK free", {"locks_granted": 1}),
         ("lock", "LOCK k", {"locks_refused": 1}),
         ("lock", "LOCK k WAIT 0.001", {"locks_refused": 1, "waits": 1}),

@@ -6,7 +6,7 @@ from support.samples import RECIPES, build
 
 pytestmark = both_protocols
 
-CACHED = [name for name in RECIPES if not name.startswith(("filter", "limiter", "lock"))]
+CACHED = [name for name in RECIPES if not name.startswith(("filter", "limiter", "lock", "permits"))]
 
 
 @pytest.mark.parametrize("options", ["", "NOSTALE", "STALEONERROR", "AHEAD LEASE 5"])

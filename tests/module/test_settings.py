@@ -14,6 +14,7 @@ DEFAULTS = {
     "absence-ttl": "60",
     "absence-share": "3",
     "jitter": "10",
+    "tag-memory": str(8 * 2**20),
     "rebuild-lease": "60",
     "filter-max-bytes": str(250 * 2**20),
     "filter-error-rate": "0.01",

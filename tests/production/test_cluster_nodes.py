@@ -3,10 +3,10 @@
 import contextlib
 
 import pytest
-import redis
 from redis.crc import key_slot
 from support.client import TOKEN, Client
 from support.samples import KEYED, RECIPES, build, describe_all, shortest_call
+from support.topology import move_atomically
 
 from harness import Cluster, wait_until
 
@@ -125,30 +125,14 @@ def test_demoted_primary_sends_its_waiters_away(command):
         assert old.stats()["waiters"] == 0
 
 
-def move_atomically(cluster, nodes):
-    source, target = nodes
-    slot = key_slot(b"k")
-    try:
-        source("CLUSTER MIGRATESLOTS SLOTSRANGE", slot, slot, "NODE", cluster.node_id(target.server))
-    except redis.ResponseError:
-        try:
-            target("CLUSTER MIGRATION IMPORT", slot, slot)
-        except redis.ResponseError as error:
-            assert "subcommand" in str(error)
-            pytest.skip("this server has no atomic slot migration")
-    wait_until(
-        lambda: all(cluster.owner("k", node.server) is target.server for node in nodes), what="the slot"
-    )
-
-
-@pytest.mark.parametrize("how", [lambda cluster, nodes: cluster.move_slot(*move(nodes)), move_atomically])
+@pytest.mark.parametrize("how", [lambda cluster, *nodes: cluster.move_slot(*move(nodes)), move_atomically])
 def test_every_kind_of_key_moves_whole(cluster, nodes, how):
     source, target = nodes
     for name in RECIPES:
         build(source, name, "{k}" + name)
     before = describe_all(source)
     waiter = source.waiter("CGUARD.LOCK {k}lock WAIT 50")
-    how(cluster, nodes)
+    how(cluster, *nodes)
     assert waiter.error().startswith(("TRYAGAIN", "MOVED"))
     after = describe_all(target)
     for facts in (*before.values(), *after.values()):

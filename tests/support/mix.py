@@ -19,8 +19,14 @@ TEMPLATES = [
     "CGUARD.GET_RO {k} |NOSTALE",
     "CGUARD.MGET 2 {k} {j} LEASE {t}",
     "CGUARD.SETJ {k} {t} {v} |SPREAD_0.01",
-    "CGUARD.SET {k} {v} EX {t} |JITTER_50 |STALE_{u}|STALE_FOREVER |TOKEN_{token}|TOKEN_{token}",
-    "CGUARD.SETNULL {k} EX {t} |TOKEN_{token}",
+    "CGUARD.SET {k} {v} EX {t} |JITTER_50 |STALE_{u}|STALE_FOREVER |TOKEN_{token}|TOKEN_{token}"
+    " |TAGS_1_{g}|TAGS_2_{g}_u{i}",
+    "CGUARD.SETNULL {k} EX {t} |TOKEN_{token} |TAGS_1_{g}",
+    "CGUARD.TAG.INVALIDATE 1_{g}|2_{g}_u{i} |SOFT |||HOLD_0.02",
+    "CGUARD.DISCARD {k} {v}",
+    "CGUARD.INSPECT {k}|{f}|{r}|{p}",
+    "CGUARD.ACQUIRE {p} 1|3 {t} |||WAIT_0.002",
+    "CGUARD.UNLOCK|CGUARD.EXTEND {p} {permit}",
     "CGUARD.FAIL {k} {token} BACKOFF {t}",
     "CGUARD.INVALIDATE {k} |SOFT ||HOLD_{t}",
     "CGUARD.LOCK {k} {t} |||WAIT_0.002",
@@ -43,7 +49,7 @@ TEMPLATES = [
     "CGUARD.HOTKEYS",
     "CGUARD.HEALTH",
     "DEL|UNLINK|PERSIST {k}",
-    "DEL {k}|{k}|{k}|{f}|{r}",
+    "DEL {k}|{k}|{k}|{f}|{r}|{p}",
     "PEXPIRE {k} 20|3600000",
     "SET {k} {v}",
     "RENAME {k} {j}",
@@ -59,7 +65,7 @@ class Mix:
 
     def command(self):
         pick = self._random.choice
-        names = {kind: f"{{mix}}{kind}{self._random.randrange(5)}" for kind in "fr"}
+        names = {kind: f"{{mix}}{kind}{self._random.randrange(5)}" for kind in "frpg"}
         names |= {name: f"{{mix}}k{self._random.randrange(20)}" for name in "kj"}
         words = " ".join(pick(word.split("|")) for word in pick(TEMPLATES).split())
         return (
@@ -72,6 +78,7 @@ class Mix:
                 u=pick([SHORT, LONG]),
                 v="v" * pick([1, 100, 100, 300]),
                 i=self._random.randrange(2000),
+                permit=self._tokens[names["p"]],
                 token=self._tokens[names["k"]],
                 filtertoken=self._tokens[names["f"]],
             )
@@ -88,14 +95,14 @@ class Mix:
                 reply = self._r(command)
                 if name == "CGUARD.GET" and reply[2]:
                     self._tokens[key] = reply[2]
-                elif name in ("CGUARD.LOCK", "CGUARD.BF.REBUILD") and reply:
+                elif name in ("CGUARD.LOCK", "CGUARD.ACQUIRE", "CGUARD.BF.REBUILD") and reply:
                     self._tokens[key] = reply
 
 
 def settle(r):
     """Let what is short run out, and have the primary remove it."""
     r.let_pass(SETTLE_MS)
-    r("EXISTS", *(f"{{mix}}{kind}{n}" for kind in "kfr" for n in range(20)))
+    r("EXISTS", *(f"{{mix}}{kind}{n}" for kind in "kfrp" for n in range(20)))
 
 
 def fingerprint(r):

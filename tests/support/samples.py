@@ -1,5 +1,7 @@
 """A key of every stored type in every state, and a call of every command."""
 
+from support.client import as_dict
+
 # "$" stands for the token that the last grant gave, and "~" lets a few milliseconds pass.
 STALE = "CGUARD.SET {} v PX 1 JITTER 0 STALE 3600; ~"
 FILTER = "CGUARD.BF.RESERVE {} 0.01 20; CGUARD.BF.MADD {} a b c"
@@ -23,6 +25,10 @@ RECIPES = {
     "replaced-string": "SETEX {} 3600 old; CGUARD.SET {} v EX 3600",
     "held": "CGUARD.INVALIDATE {} HOLD 3600",
     "held-value": "CGUARD.INVALIDATE {} HOLD 3600; CGUARD.SET {} v EX 7200",
+    "tagged": "CGUARD.GET {}; CGUARD.SET {} v EX 3600 TOKEN $ TAGS 2 {}:a {}:b",
+    "tagged-absence": "CGUARD.SETNULL {} EX 3600 TAGS 1 {}:absent",
+    "tag-soft": "CGUARD.SET {} v EX 3600 STALE FOREVER TAGS 1 {}:soft; CGUARD.TAG.INVALIDATE 1 {}:soft SOFT",
+    "tag-dead": "CGUARD.SET {} v EX 3600 TAGS 1 {}:dead; CGUARD.TAG.INVALIDATE 1 {}:dead; CGUARD.GET {} LEASE 3600",
     "string": "CGUARD.SETJ {} 3600 v",
     "lock": "CGUARD.LOCK {} 60; CGUARD.EXTEND {} $ 3600",
     "filter-empty": "CGUARD.BF.RESERVE {} 0.01 20",
@@ -39,6 +45,8 @@ RECIPES = {
     "filter-merging": FILTER
     + "; CGUARD.BF.COMMIT {}; CGUARD.BF.REBUILD {}; CGUARD.EXTEND {} $ 3600; CGUARD.BF.FEED {} $ d",
     "filter-abandoned": FILTER + "; CGUARD.BF.REBUILD {}; CGUARD.UNLOCK {} $",
+    "permits": "CGUARD.ACQUIRE {} 3 3600; CGUARD.UNLOCK {} $; CGUARD.ACQUIRE {} 3 7200; CGUARD.ACQUIRE {} 3; "
+    "CGUARD.EXTEND {} $ 3600",
     "limiter": "CGUARD.RATELIMIT {} 10 3600 COST 3; ~; CGUARD.RATELIMIT {} 10 3600",
 }
 MODULE_TYPED = [name for name in RECIPES if name not in ("string", "lock")]
@@ -49,11 +57,14 @@ CALLS = {
     "CGUARD.GET_RO": ("k", "NOSTALE"),
     "CGUARD.MGET": ("1 k", "LEASE 5 STALEONERROR AHEAD FILTER f item BUDGET b 5 1"),
     "CGUARD.SETJ": ("k 60 v", "JITTER 5"),
-    "CGUARD.SET": ("k v EX 60", "SPREAD 5 STALE 5 TOKEN 1"),
-    "CGUARD.SETNULL": ("k", "PX 5000 JITTER 5 TOKEN 1"),
+    "CGUARD.SET": ("k v EX 60", "SPREAD 5 STALE 5 TOKEN 1 TAGS 2 t u"),
+    "CGUARD.SETNULL": ("k", "PX 5000 JITTER 5 TOKEN 1 TAGS 1 t"),
     "CGUARD.FAIL": ("k 1", "BACKOFF 5"),
     "CGUARD.INVALIDATE": ("k", "SOFT HOLD 5"),
     "CGUARD.DISCARD": ("k v", ""),
+    "CGUARD.TAG.INVALIDATE": ("1 k", "SOFT HOLD 0.001"),
+    "CGUARD.INSPECT": ("k", ""),
+    "CGUARD.ACQUIRE": ("k 2", "5 WAIT 1"),
     "CGUARD.LOCK": ("k", "5 WAIT 1"),
     "CGUARD.UNLOCK": ("k 1", ""),
     "CGUARD.EXTEND": ("k 1", "5"),
@@ -74,7 +85,7 @@ CALLS = {
     "CGUARD.HEALTH": ("", "JSON"),
 }
 ADMIN = ["CGUARD.HOTKEYS", "CGUARD.HEALTH"]
-KEYED = [name for name in CALLS if name not in ADMIN]
+KEYED = [name for name in CALLS if name not in (*ADMIN, "CGUARD.TAG.INVALIDATE")]
 
 
 def shortest_call(name):
@@ -95,7 +106,7 @@ def build(r, name, key=None):
         reply = r(step.replace("{}", key or name).replace("$", str(token)))
         if step.startswith("CGUARD.GET"):
             token = reply[2]
-        elif step.startswith(("CGUARD.LOCK", "CGUARD.BF.REBUILD")):
+        elif step.startswith(("CGUARD.LOCK", "CGUARD.ACQUIRE", "CGUARD.BF.REBUILD")):
             token = reply
     return token
 
@@ -112,6 +123,8 @@ def describe(r, key):
         facts["items"] = r("CGUARD.BF.MEXISTS", key, *"abcd", *range(400))
         for field in ("CAPACITY", "FILTERS", "ITEMS", "EXPANSION", "ERROR"):
             facts[field] = r.filter_info(key, field)
+    elif kind == "cguard-pm":
+        facts["held"] = as_dict(r("CGUARD.INSPECT", key))["held"]
     elif kind != "cguard-rl":
         facts["reads"] = r.peek(key)[:2], r.peek(key, "NOSTALE")[:2]
     return facts

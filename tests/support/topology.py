@@ -1,5 +1,9 @@
 """Replicas, restarts and files: the ways a dataset gets from one process to another."""
 
+import pytest
+import redis
+from redis.crc import key_slot
+
 from harness import wait_until
 
 
@@ -55,3 +59,22 @@ def break_snapshots(r):
 def mend_snapshots(r):
     (r.server.dir / "dump.rdb").rmdir()
     r("SAVE")
+
+
+def move_atomically(cluster, source, target, meanwhile=lambda: None):
+    """Move the slot of the key `k`, or skip the test."""
+    slot = key_slot(b"k")
+    try:
+        source("CLUSTER MIGRATESLOTS SLOTSRANGE", slot, slot, "NODE", cluster.node_id(target.server))
+    except redis.ResponseError:
+        try:
+            target("CLUSTER MIGRATION IMPORT", slot, slot)
+        except redis.ResponseError as error:
+            assert "subcommand" in str(error)
+            pytest.skip("this server has no atomic slot migration")
+
+    def has_moved():
+        meanwhile()
+        return all(cluster.owner("k", node.server) is target.server for node in (source, target))
+
+    wait_until(has_moved, what="the slot")

@@ -116,7 +116,7 @@ pub fn users_may_change(server: &Server) {
         state.due.take().is_some() || state.paid_at.is_none()
     });
     if was_settled {
-        server.soon(tick);
+        server.later(0, tick);
     }
 }
 

@@ -12,8 +12,9 @@ pub enum Content {
     Absence,
 }
 
-/// From the lowest bit: the content in 2 bits, the load time plus one in 19, and the instant in 42.
-/// Either number is 0 if it is unknown, and stops at its largest value.
+/// From the lowest bit: the content in 2 bits, the load time plus one in 19, the instant in 42,
+/// and whether this process did the filling. Either number is 0 if it is unknown, and stops at its
+/// largest value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Filling(u64);
 
@@ -34,6 +35,15 @@ impl Filling {
             2 => Content::Absence,
             _ => Content::Nothing,
         }
+    }
+
+    pub fn made_here(self) -> Self {
+        Self(self.0 | 1 << 63)
+    }
+
+    #[inline]
+    pub fn made_here_at(self) -> Option<Millis> {
+        self.at().filter(|_| self.0 >> 63 == 1)
     }
 
     pub fn emptied(self) -> Self {

@@ -30,6 +30,8 @@ pub struct Load {
     backoff_until: Millis,
     hold_until: Millis,
     failures: u32,
+    /// Tokens up to this one were granted before it was decoded. Not stored.
+    inherited: Option<Token>,
 }
 
 impl Load {
@@ -115,6 +117,15 @@ impl Load {
         granted.then(|| (now - self.granted_at).max(0) + latest.since(token))
     }
 
+    pub fn was_granted_here(&self, token: Token) -> bool {
+        Some(token) > self.inherited
+    }
+
+    /// The ends of the lease and of the backoff, and the failures in a row.
+    pub fn progress(&self) -> (Millis, Millis, u32) {
+        (self.lease_until, self.backoff_until, self.failures)
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.superseded.capacity() * size_of::<Token>()
     }
@@ -136,6 +147,7 @@ impl Load {
         let superseded = input.u8("token count", 0..=REMEMBERED)?;
         Ok(Self {
             latest,
+            inherited: latest,
             superseded: (0..superseded).map(|_| input.token()).collect::<Result<_>>()?,
             granted_at: input.instant("grant time")?,
             lease_until: input.instant("lease")?,

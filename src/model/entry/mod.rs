@@ -12,7 +12,9 @@
 //! it. The value's bytes are kept by the server layer: no rule here depends on them.
 
 mod filling;
+mod inspect;
 mod load;
+mod tagged;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +26,7 @@ use load::Load;
 use super::codec::{Reader, Writer};
 use super::effect::{Effect, Kind};
 use super::stored::{Stored, Type};
+use super::tags::Tags;
 use super::time::{Millis, NEVER};
 use super::token::Token;
 use super::verdict::{Answer, Look, TakeStale, Verdict};
@@ -40,13 +43,19 @@ pub struct Fill {
     pub took: Option<Millis>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Entry {
     filling: Filling,
     fresh_until: Millis,
     stale_until: Millis,
     /// Boxed, because most entries have none.
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Extra {
     load: Option<Box<Load>>,
+    tags: Option<Tags>,
 }
 
 impl Entry {
@@ -80,7 +89,7 @@ impl Entry {
 
     /// When Redis may drop the key.
     pub fn expires_at(&self) -> Millis {
-        self.stale_until.max(self.load.as_ref().map_or(0, |load| load.needed_until()))
+        self.stale_until.max(self.any_load().map_or(0, Load::needed_until))
     }
 
     pub fn effect(&self, kind: Kind) -> Effect {
@@ -107,10 +116,9 @@ impl Entry {
 
     /// `grace` is how long the key outlives the lease, so that a slow load can still fill it.
     pub fn grant(&mut self, now: Millis, token: Token, lease: Millis, grace: Millis) {
-        if self.load(now).is_none() {
-            self.load = None;
-        }
-        self.load.get_or_insert_default().grant(now, token, lease, grace);
+        let load = &mut self.extra.get_or_insert_default().load;
+        load.take_if(|load| load.is_void(now));
+        load.get_or_insert_default().grant(now, token, lease, grace);
     }
 
     pub fn extend(&mut self, now: Millis, token: Token, lease: Millis, grace: Millis) -> bool {
@@ -134,14 +142,13 @@ impl Entry {
     pub fn filled(&self, now: Millis, fill: Fill) -> Self {
         let fresh_until = now + fill.ttl;
         let mut next = Self {
-            filling: Filling::new(fill.content, now, fill.took),
+            filling: Filling::new(fill.content, now, fill.took).made_here(),
             fresh_until,
             stale_until: (fresh_until + fill.stale_window).min(NEVER),
-            load: None,
+            extra: None,
         };
         if let Some(hold_until) = self.hold_until(now) {
-            next.end_by(hold_until);
-            next.load = Some(Load::holding(hold_until));
+            next.hold(hold_until);
         }
         next
     }
@@ -149,7 +156,8 @@ impl Entry {
     /// What is left after `INVALIDATE`, if anything.
     pub fn invalidated(&self, now: Millis, soft: bool, hold: Option<Millis>) -> Option<Self> {
         let hold_until = self.hold_until(now).max(hold.map(|hold| now + hold));
-        let mut next = Self { load: hold_until.map(Load::holding), ..Self::default() };
+        let mut next = Self::default();
+        hold_until.inspect(|&until| next.hold(until));
         let stale_until = match self.stale_until {
             NEVER => NEVER,
             // The window keeps its length, so it closes as much earlier as it now opens.
@@ -158,6 +166,9 @@ impl Entry {
         if soft && self.has_value() && now < stale_until {
             next.filling = self.filling;
             next.stale_until = stale_until;
+            if let Some(tags) = self.tags() {
+                next.extra.get_or_insert_default().tags = Some(tags.clone());
+            }
         }
         (now < next.expires_at()).then_some(next)
     }
@@ -175,17 +186,28 @@ impl Entry {
         (now < next.expires_at()).then_some(next)
     }
 
+    /// What it holds now ends with the hold, and so does any load.
+    fn hold(&mut self, until: Millis) {
+        self.end_by(until);
+        self.extra.get_or_insert_default().load = Some(Load::holding(until));
+    }
+
+    #[inline]
+    fn any_load(&self) -> Option<&Load> {
+        self.extra.as_ref()?.load.as_deref()
+    }
+
     fn hold_until(&self, now: Millis) -> Option<Millis> {
         self.load(now)?.hold_until()
     }
 
     /// The end of a hold is a second invalidation: it voids all that began before it.
     fn load(&self, now: Millis) -> Option<&Load> {
-        self.load.as_deref().filter(|load| !load.is_void(now))
+        self.any_load().filter(|load| !load.is_void(now))
     }
 
     fn load_mut(&mut self, now: Millis) -> Option<&mut Load> {
-        self.load.as_deref_mut().filter(|load| !load.is_void(now))
+        self.extra.as_mut()?.load.as_deref_mut().filter(|load| !load.is_void(now))
     }
 }
 
@@ -197,7 +219,8 @@ impl Stored for Entry {
         self.filling.encode(out);
         out.i64(self.fresh_until);
         out.i64(self.stale_until);
-        out.optional(self.load.as_deref(), Load::encode);
+        out.optional(self.any_load(), Load::encode);
+        out.optional(self.tags(), Tags::encode);
     }
 
     fn decode(input: &mut Reader) -> Result<Self> {
@@ -208,7 +231,9 @@ impl Stored for Entry {
             filling = filling.with_lead(input.u32("lead", 0..=u32::MAX)?);
         }
         let load = input.optional("load", Load::decode)?.map(Box::new);
-        Ok(Self { filling, fresh_until, stale_until, load })
+        let tags = if input.version == 1 { None } else { input.optional("tags", Tags::decode)? };
+        let extra = (load.is_some() || tags.is_some()).then(|| Box::new(Extra { load, tags }));
+        Ok(Self { filling, fresh_until, stale_until, extra })
     }
 
     fn try_clone(&self) -> Result<Self> {
@@ -216,7 +241,8 @@ impl Stored for Entry {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.load.as_deref().map_or(0, Load::bytes)
+        let extra = self.extra.as_ref().map_or(0, |_| size_of::<Extra>());
+        extra + self.any_load().map_or(0, Load::bytes) + self.tags().map_or(0, Tags::heap_bytes)
     }
 
     #[inline]

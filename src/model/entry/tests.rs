@@ -15,7 +15,7 @@ fn value(ttl: Millis, stale_window: Millis, took: Option<Millis>) -> Fill {
 
 #[test]
 fn the_entry_fits_its_memory_budget() {
-    assert_eq!(size_of::<Entry>(), 32);
+    assert_eq!((size_of::<Entry>(), size_of::<Extra>()), (32, 64));
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn every_token_of_a_long_outage_may_fill_and_the_entry_stays_small() {
     }
     assert!((1..=1000).all(|n| entry.accepts(10_000, token(n * 2)).is_some()));
     assert!([1, 3, 2001].iter().all(|&n| entry.accepts(10_000, token(n)).is_none()));
-    assert!(entry.heap_bytes() < 256);
+    assert!(entry.heap_bytes() < 256 + size_of::<Extra>());
 }
 
 #[test]
@@ -195,7 +195,8 @@ let backoff = Backoff { length, retries: 1 };
                     });
                 }
             }
-            prop_assert_eq!(Entry::from_bytes(&entry.to_bytes()), Ok(entry.clone()));
+            let decoded = Entry::from_bytes(&entry.to_bytes()).unwrap();
+prop_assert_eq!((decoded.inspect(now), decoded.to_bytes()), (entry.inspect(now), entry.to_bytes()));
         }
     }
 }

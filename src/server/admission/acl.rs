@@ -10,7 +10,6 @@ use std::sync::{LazyLock, OnceLock};
 
 use redis_module::raw::{self, RedisModuleString, RedisModuleUser};
 
-use super::probe::is_probing;
 use crate::error::{Error, Result};
 use crate::server::api::{OK, OwnedStr, Str};
 use crate::server::command::Call;
@@ -45,15 +44,10 @@ impl Call<'_, '_> {
         self.check_acl(&[self.args, &[reads, read, writes, written]].concat(), c"CDEv")
     }
 
-    /// For a command with `Keys::Names`. False if this call is itself the check, and must do nothing.
-    #[allow(dead_code)]
-    pub fn check_names(&mut self, names: &[Str]) -> Result<bool> {
-        if is_probing() {
-            return Ok(false);
-        }
-        // Redis 7.0 has no dry run.
-        self.check_acl(&[&[self.args[0], WORDS[1].borrow()], names].concat(), c"CEv")?;
-        Ok(true)
+    /// For a command with `Keys::Names`. Redis 7.0 has no dry run, so its handler must do nothing
+    /// while `is_probing`.
+    pub fn check_names(&mut self, names: &[Str]) -> Result<()> {
+        self.check_acl(&[&[self.args[0], WORDS[1].borrow()], names].concat(), c"CEv")
     }
 
     fn check_acl(&mut self, words: &[Str], flags: &std::ffi::CStr) -> Result<()> {

@@ -97,6 +97,17 @@ impl Server<'_> {
         self.context.db()
     }
 
+    /// For a timer's or an event's context, whose client is its own. False past the last database.
+    pub fn select(&mut self, db: i32) -> bool {
+        // SAFETY: the context is valid.
+        unsafe { api!(RedisModule_SelectDb(self.ctx(), db)) == OK }
+    }
+
+    /// For a command that only a primary or the AOF may send.
+    pub fn check_replaying(&self) -> Result<()> {
+        self.is_replaying().then_some(()).ok_or_else(Error::internal_command)
+    }
+
     /// Whether the command comes from a primary or the AOF rather than a client.
     pub fn is_replaying(&self) -> bool {
         let replay = raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING;

@@ -62,14 +62,20 @@ required! {
     RedisModule_GetClientUserNameById
     RedisModule_GetCommand
     RedisModule_GetContextFlags
+    RedisModule_GetDbIdFromDigest
+    RedisModule_GetDbIdFromIO
+    RedisModule_GetDbIdFromOptCtx
     RedisModule_GetDetachedThreadSafeContext
     RedisModule_GetKeyNameFromIO
+    RedisModule_GetKeyNameFromOptCtx
     RedisModule_GetLFU
     RedisModule_GetModuleUserFromUserName
     RedisModule_GetSelectedDb
     RedisModule_GetServerInfo
     RedisModule_GetServerVersion
     RedisModule_GetThreadSafeContext
+    RedisModule_GetToDbIdFromOptCtx
+    RedisModule_GetToKeyNameFromOptCtx
     RedisModule_GetUsedMemoryRatio
     RedisModule_HoldString
     RedisModule_InfoAddFieldULongLong
@@ -105,6 +111,9 @@ required! {
     RedisModule_ReplyWithString
     RedisModule_ReplyWithStringBuffer
     RedisModule_SaveStringBuffer
+    RedisModule_Scan
+    RedisModule_ScanCursorCreate
+    RedisModule_ScanCursorDestroy
     RedisModule_SelectDb
     RedisModule_ServerInfoGetFieldC
     RedisModule_SetAbsExpire

@@ -13,6 +13,7 @@ mod guard;
 mod prefetch;
 mod reply;
 mod string;
+mod timer;
 mod vitals;
 
 pub use called::Called;

@@ -40,7 +40,6 @@ pub enum Keys {
     /// that is spelled like an option for one, so the command's own parser finds them, as above.
     Parsed(Access, FurtherKeys, FindKeys),
     /// None, but names that ACLs take for keys to be written. The handler calls `check_names`.
-    #[allow(dead_code)]
     Names,
 }
 

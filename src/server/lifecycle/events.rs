@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::model::trust::Event;
 use crate::server::admission::forget_memory_limit;
 use crate::server::api::{Server, Startup, accepted, contained};
-use crate::server::storage::{free_orphans, trust};
+use crate::server::storage::{free_orphans, trust, with_tags};
 use crate::server::waiting::{dismiss_waiters, watch_timer};
 
 static TICK: OnceLock<fn(&mut Server)> = OnceLock::new();
@@ -66,6 +66,9 @@ unsafe extern "C" fn on_event(
             // SAFETY: this is the data of this event, at the version that we subscribed to.
             let swap = unsafe { &*data.cast::<raw::RedisModuleSwapDbInfo>() };
             trust::note(Event::Swapped(swap.dbnum_first, swap.dbnum_second));
+            with_tags(|tables| tables.swap(swap.dbnum_first, swap.dbnum_second));
+            // The server tells tracking clients nothing of a swap.
+            server.signal(b"__cguard__:reset", None);
         }
         raw::REDISMODULE_EVENT_CONFIG => forget_memory_limit(),
         _ => {

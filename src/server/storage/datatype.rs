@@ -8,11 +8,14 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 
-use redis_module::raw::{self, RedisModuleIO as Io, RedisModuleString};
+use redis_module::raw::{
+    self, RedisModuleIO as Io, RedisModuleKeyOptCtx as KeyContext, RedisModuleString,
+};
 
 use super::census;
 use super::closed::APPLY;
 use super::packed::{Packed, Value};
+use super::tags::{self, as_saved};
 use super::trust;
 use super::types::{HANDLES, name};
 use crate::error::{Error, Quoted, Result};
@@ -32,8 +35,8 @@ impl Startup {
             digest: Some(digest::<T>),
             free: Some(free::<T>),
             free_effort: Some(free_effort::<T>),
-            unlink: Some(unlink::<T>),
-            copy: Some(copy::<T>),
+            unlink2: Some(unlink::<T>),
+            copy2: Some(copy::<T>),
             defrag: Some(defrag::<T>),
             // SAFETY: the other fields are integers and optional callbacks.
             ..unsafe { std::mem::zeroed() }
@@ -53,16 +56,22 @@ impl Startup {
 
 /// # Safety
 /// `block` must be a live value of type `T`.
-unsafe fn for_each_string<T: Stored>(block: *const c_void, mut visit: impl FnMut(&[u8])) {
+unsafe fn for_each_string<T: Stored>(
+    block: *const c_void,
+    db: i32,
+    dated: bool,
+    mut visit: impl FnMut(&[u8]),
+) {
     // SAFETY: passed on from the caller.
     let Value { head, value } = unsafe { Packed::<T>::view(block) };
-    contained(|| {
+    let mut visit_all = |head: &T| {
         visit(&head.to_bytes());
         if head.has_value() {
             visit(value.bytes);
         }
         head.chunks().for_each(|chunk| visit(&chunk));
-    });
+    };
+    contained(|| as_saved(head, db, dated, &mut visit_all));
 }
 
 /// A string that the server read for us.
@@ -112,11 +121,14 @@ unsafe extern "C" fn rdb_load<T: Stored>(io: *mut Io, version: c_int) -> *mut c_
             trust::filter_was_read(key());
         }
         census::value_arrived(&head, name);
-        Packed::new(head, value.as_ref().map_or(&[], Loaded::as_ref))
+        let block = Packed::new(head, value.as_ref().map_or(&[], Loaded::as_ref))?.into_raw();
+        // SAFETY: the block is new, and `io` is valid.
+        unsafe { tags::arrive::<T>(block, api!(RedisModule_GetDbIdFromIO(io))) };
+        Ok(block)
     });
     loaded
         .inspect_err(|error| warn(format_args!("cannot load the key {}: {error}", key())))
-        .map_or(null_mut(), Packed::into_raw)
+        .unwrap_or(null_mut())
 }
 
 unsafe extern "C" fn rdb_save<T: Stored>(io: *mut Io, block: *mut c_void) {
@@ -126,7 +138,7 @@ unsafe extern "C" fn rdb_save<T: Stored>(io: *mut Io, block: *mut c_void) {
         let save = |bytes: &[u8]| {
             api!(RedisModule_SaveStringBuffer(io, bytes.as_ptr().cast(), bytes.len()))
         };
-        for_each_string::<T>(block, |bytes| {
+        for_each_string::<T>(block, api!(RedisModule_GetDbIdFromIO(io)), true, |bytes| {
             checksum.add(bytes);
             save(bytes);
         });
@@ -137,7 +149,7 @@ unsafe extern "C" fn rdb_save<T: Stored>(io: *mut Io, block: *mut c_void) {
 unsafe extern "C" fn digest<T: Stored>(digest: *mut raw::RedisModuleDigest, block: *mut c_void) {
     // SAFETY: as in `rdb_save`.
     unsafe {
-        for_each_string::<T>(block, |bytes| {
+        for_each_string::<T>(block, api!(RedisModule_GetDbIdFromDigest(digest)), false, |bytes| {
             api!(RedisModule_DigestAddStringBuffer(digest, bytes.as_ptr().cast(), bytes.len()));
         });
         api!(RedisModule_DigestEndSequence(digest));
@@ -168,9 +180,13 @@ unsafe extern "C" fn aof_rewrite<T: Stored>(
         }
     };
     // SAFETY: the server passes a live value of this type.
-    let Value { head, value } = unsafe { Packed::<T>::view(block) };
+    let (Value { head, value }, db) =
+        unsafe { (Packed::<T>::view(block), api!(RedisModule_GetDbIdFromIO(io))) };
     contained(|| {
-        emit(Effect::new(T::SNAPSHOT, None, |out| head.encode(out)), value.bytes);
+        as_saved(head, db, true, |head| {
+            let bytes = if head.has_value() { value.bytes } else { &[] };
+            emit(Effect::new(T::SNAPSHOT, None, |out| head.encode(out)), bytes);
+        });
         for (index, chunk) in (0..).zip(head.chunks()) {
             emit(Effect::new(Kind::FilterChunk, None, |out| out.u32(index)), &chunk);
         }
@@ -198,24 +214,27 @@ unsafe extern "C" fn free_effort<T: Stored>(
     1 + (unsafe { Packed::<T>::view(block) }.head.heap_bytes() >> 14)
 }
 
-unsafe extern "C" fn unlink<T: Stored>(name: *mut RedisModuleString, block: *const c_void) {
-    // SAFETY: the server passes a key's name, and its live value of this type.
-    let (name, head) = unsafe { (Str::from_raw(name), Packed::<T>::view(block).head) };
-    contained(|| {
+unsafe extern "C" fn unlink<T: Stored>(key: *mut KeyContext, block: *const c_void) {
+    // SAFETY: the server passes a key, and its live value of this type, which nothing borrows.
+    contained(|| unsafe {
+        tags::leave::<T>(block.cast_mut(), api!(RedisModule_GetDbIdFromOptCtx(key)));
+        let head = Packed::<T>::view(block).head;
         head.unlinked();
-        census::value_left(head, name);
+        census::value_left(head, Str::from_raw(api!(RedisModule_GetKeyNameFromOptCtx(key))));
     });
 }
 
-unsafe extern "C" fn copy<T: Stored>(
-    _from: *mut RedisModuleString,
-    to: *mut RedisModuleString,
-    block: *const c_void,
-) -> *mut c_void {
-    // SAFETY: the server passes a key's name, and a live value of this type.
-    let (name, Value { head, value }) = unsafe { (Str::from_raw(to), Packed::<T>::view(block)) };
-    let copy = || head.try_clone().inspect(|copy| census::value_arrived(copy, name));
-    guarded(|| Packed::new(copy()?, value.bytes)).map_or(null_mut(), Packed::into_raw)
+unsafe extern "C" fn copy<T: Stored>(keys: *mut KeyContext, block: *const c_void) -> *mut c_void {
+    // SAFETY: the server passes two keys, and a live value of this type. The copy is ours alone.
+    let copied = guarded(|| unsafe {
+        let Value { head, value } = Packed::<T>::view(block);
+        let head = as_saved(head, api!(RedisModule_GetDbIdFromOptCtx(keys)), true, T::try_clone)?;
+        census::value_arrived(&head, Str::from_raw(api!(RedisModule_GetToKeyNameFromOptCtx(keys))));
+        let copy = Packed::new(head, value.bytes)?.into_raw();
+        tags::arrive::<T>(copy, api!(RedisModule_GetToDbIdFromOptCtx(keys)));
+        Ok(copy)
+    });
+    copied.unwrap_or(null_mut())
 }
 
 unsafe extern "C" fn defrag<T: Stored>(

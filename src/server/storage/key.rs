@@ -9,6 +9,7 @@ use std::mem::transmute;
 use redis_module::raw;
 
 use super::packed::{Packed, Value};
+use super::tags::catch_up;
 use super::types::handle;
 use crate::error::{Error, Result};
 use crate::model::stored::Stored;
@@ -40,6 +41,20 @@ pub enum Found<'a, T> {
 enum Sighting<'a, T> {
     Unread(*mut c_void),
     Read(Found<'a, T>),
+}
+
+/// Every look at a value comes through here, so no caller sees an entry whose tag was invalidated.
+///
+/// # Safety
+/// `block` must be a live value of type `T`, and stay so for `'a`. No tag may be invalidated while
+/// it is borrowed, so only the first of several views can change it.
+#[inline(always)]
+pub(super) unsafe fn view<'a, T: Stored>(block: *mut c_void, context: Context) -> Value<'a, T> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        catch_up::<T>(block, || context.db());
+        Packed::view(block)
+    }
 }
 
 impl<'a> Server<'a> {
@@ -92,9 +107,10 @@ impl<'a> Server<'a> {
                 all.push(sighting);
             }
         }
-        let read = |sighting| match sighting {
+        let context: Context<'k> = self.context;
+        let read = move |sighting| match sighting {
             // SAFETY: the block holds a `T`, and lives as long as the strings above.
-            Sighting::Unread(block) => Found::Own(unsafe { Packed::view(block) }),
+            Sighting::Unread(block) => Found::Own(unsafe { view(block, context) }),
             Sighting::Read(found) => found,
         };
         Ok(all.map(|all| all.into_iter().map(read)))
@@ -140,7 +156,7 @@ impl Key<'_> {
     pub fn held<T: Stored>(&self) -> Held<'_, T> {
         if let Some(block) = self.block::<T>() {
             // SAFETY: the value has this type, and lives while the key is borrowed.
-            return Held::Own(unsafe { Packed::view(block) });
+            return Held::Own(unsafe { view(block, self.context) });
         }
         match self.type_number() {
             raw::REDISMODULE_KEYTYPE_EMPTY => Held::Nothing,
@@ -167,6 +183,12 @@ impl Key<'_> {
             Held::Nothing => Found::Nothing,
             Held::Other => Found::Other,
         }
+    }
+
+    /// For a plain string. Unlike `text`, it leaves the string's encoding alone.
+    pub fn text_len(&self) -> usize {
+        // SAFETY: the key is open or null.
+        unsafe { api!(RedisModule_ValueLength(self.raw)) }
     }
 
     /// The bytes of a plain string; empty for any other key.

@@ -158,6 +158,19 @@ impl<T: Stored> Packed<T> {
         }
     }
 
+    /// For an entry that has lost its value.
+    ///
+    /// # Safety
+    /// As for `drop_value`.
+    pub(super) unsafe fn forget_value(block: *mut c_void) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            count_in_memory(T::TYPE, Self::len(block), -1);
+            Self::drop_value(block);
+        }
+        count_in_memory(T::TYPE, 0, 1);
+    }
+
     /// Frees a long value, and leaves an empty one.
     ///
     /// # Safety

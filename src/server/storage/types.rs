@@ -19,6 +19,7 @@ pub(super) fn name(of: Type) -> &'static CStr {
         Type::Entry => c"cguard-en",
         Type::Filter => c"cguard-bf",
         Type::Window => c"cguard-rl",
+        Type::Permits => c"cguard-pm",
     }
 }
 

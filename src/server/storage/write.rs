@@ -10,7 +10,7 @@ use redis_module::raw;
 use super::closed::{
     Closed, note_written, of_module, replicate, replicate_delete, replicate_effects,
 };
-use super::key::Key;
+use super::key::{Key, view};
 use super::packed::Packed;
 use super::types::handle;
 use crate::error::{Error, Result};
@@ -85,7 +85,10 @@ impl<'k> WriteKey<'k> {
         self.undo.changing |= block.is_some();
         match block {
             // SAFETY: a block begins with its `T`, and this is the only open key.
-            Some(block) => Ok(Some(unsafe { &mut *block.cast() })),
+            Some(block) => unsafe {
+                view::<T>(block, self.context);
+                Ok(Some(&mut *block.cast()))
+            },
             None => self.get::<T>().map(|_| None),
         }
     }
@@ -186,8 +189,7 @@ impl<'k> WriteKey<'k> {
         const WORTHWHILE: std::ops::RangeInclusive<usize> = 64..=4096;
         let fits = WORTHWHILE.contains(&bytes.len())
             && self.type_number() == raw::REDISMODULE_KEYTYPE_STRING
-            // SAFETY: the key is open.
-            && unsafe { api!(RedisModule_ValueLength(self.raw)) } == bytes.len();
+            && self.text_len() == bytes.len();
         if fits {
             self.resize_and_write(bytes);
         }

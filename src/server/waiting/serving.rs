@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::model::queues::Place;
 use crate::model::time::{Micros, Millis};
 use crate::model::turn::Turn;
-use crate::server::api::{OwnedStr, Server, contained, lock, must, wall_clock};
+use crate::server::api::{OwnedStr, Server, contained, lock, wall_clock};
 use crate::server::command::{Call, Role};
 
 const POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -72,12 +72,6 @@ impl Server<'_> {
             Ok(!matches!(turn, Turn::WaitsOn(_)))
         });
         turn
-    }
-
-    /// For a timer's or an event's context, whose client is its own.
-    pub(in crate::server) fn select(&mut self, db: i32) {
-        // SAFETY: the context is valid.
-        must(unsafe { api!(RedisModule_SelectDb(self.ctx(), db)) });
     }
 }
 

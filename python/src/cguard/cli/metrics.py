@@ -21,6 +21,11 @@ COUNTERS = {
     "invalidations": "Calls of CGUARD.INVALIDATE.",
     "discards": "Values that CGUARD.DISCARD removed.",
     "crowded_out": "Absences and placeholders that were not kept, as their share of memory was full.",
+    "tag_invalidations": "Tags invalidated.",
+    "tags_forgotten": "Invalidations of tags that were forgotten early, for lack of memory.",
+    "entries_swept": "Dead tagged entries that were removed in the background.",
+    "permits_granted": "Permits granted.",
+    "permits_refused": "Permits refused.",
     "locks_granted": "Locks granted.",
     "locks_refused": "Locks refused.",
     "ratelimit_allowed": "Requests that a rate limiter admitted.",
@@ -33,6 +38,9 @@ GAUGES = {
     "waiters": "Clients waiting now.",
     "waited_keys": "Keys that clients wait for.",
     "filters": "Filters in memory.",
+    "tags": "Tags in memory.",
+    "tag_bytes": "About how much memory tags take.",
+    "tag_recent_bytes": "The memory that remembers recent invalidations of tags.",
     "valueless_entries": "Absences and placeholders in memory.",
 }
 RULE_COUNTERS = {

@@ -1,0 +1,151 @@
+//! An entry's tags.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::generation::Generation;
+use super::history::{Barrier, Stamp};
+use super::invalidation::{decode_names, encode_names};
+use super::tables::{TAG_BYTES, Tables};
+use crate::error::Result;
+use crate::model::codec::{Reader, Writer};
+use crate::model::time::Millis;
+use crate::model::token::Token;
+
+#[derive(Debug, Clone)]
+pub struct Tags {
+    links: SmallVec<[Arc<Generation>; 3]>,
+    /// The entry shows every invalidation up to this token: at first, its load's.
+    since: u64,
+    origin: u32,
+    /// When it left its key, to be saved or moved. 0 while it is in place.
+    left_at: u64,
+    /// The position of the tag that ended its freshness, for `INSPECT`. Not stored.
+    ended_by: Option<u16>,
+}
+
+/// What invalidations have done to an entry that has yet to show it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fate {
+    pub first_at: Millis,
+    pub last_at: Millis,
+    /// Whether all of them were.
+    pub soft: bool,
+    pub hold_until: Millis,
+}
+
+impl Tags {
+    /// The tags for a fill whose load began at `token`, and the end of their holds, which may be
+    /// past. `None` if one of them has been invalidated since, or may have been.
+    #[inline]
+    pub fn join<'n>(
+        tables: &mut Tables,
+        db: i32,
+        names: impl Iterator<Item = &'n [u8]>,
+        token: Token,
+        now: Millis,
+    ) -> Option<(Self, Millis)> {
+        let (table, Stamp { at: since, origin }) = (tables.table_of(db), tables.stamp(token));
+        let (mut links, mut hold_until) = (SmallVec::with_capacity(names.size_hint().0), 0);
+        for name in names {
+            let (generation, history) = tables.join(table, name);
+            hold_until = history.admit(since, now)?.max(hold_until);
+            links.push(generation);
+        }
+        Some((Self { links, since, origin, left_at: 0, ended_by: None }, hold_until))
+    }
+
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.left_at != 0 || self.links.iter().any(|link| link.ended().is_some())
+    }
+
+    pub fn is_decoded(&self) -> bool {
+        self.links.iter().any(|link| link.table().is_none())
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.left_at != 0
+    }
+
+    /// `None` puts it back in place.
+    pub fn leave(&mut self, at: Option<Token>) {
+        self.left_at = at.map_or(0, Token::get);
+    }
+
+    /// Finds out what has happened to the entry, which is now in `db`.
+    pub fn catch_up(&mut self, tables: &mut Tables, db: i32) -> Option<Fate> {
+        let (here, since) = (tables.table_of(db), Stamp { at: self.since, origin: self.origin });
+        let left_at = Some(self.left_at).filter(|&at| at != 0);
+        let (mut first, mut all, mut soft) = (None, Barrier { stamp: since, hold_until: 0 }, true);
+        for (position, link) in (0..).zip(&self.links) {
+            let mut hit = |at: u64, barrier, was_soft| {
+                first = Some(
+                    first.map_or((at, position), |earlier: (u64, u16)| earlier.min((at, position))),
+                );
+                (all, soft) = (all.with(barrier), soft && was_soft);
+            };
+            let in_place = link.table() == Some(here);
+            if let Some((table, ended)) = link.table().zip(link.ended())
+                && (in_place || left_at.is_none_or(|at| ended <= at))
+            {
+                let history = tables.history(table, &link.name);
+                hit(ended, history.known, history.last_hard < ended);
+            }
+            if !in_place {
+                let history = tables.history(here, &link.name);
+                if history.may_have_missed(since, left_at) {
+                    hit(history.known.stamp.at, history.known, false);
+                }
+            }
+        }
+        let (first_at, position) = first?;
+        (self.since, self.origin) = (all.stamp.at, all.stamp.origin);
+        self.ended_by.get_or_insert(position);
+        let [first_at, last_at] = [first_at, self.since].map(|at| (at / 1000) as Millis);
+        Some(Fate { first_at, last_at, soft, hold_until: all.hold_until })
+    }
+
+    /// After `catch_up`, joins the present generation of each tag.
+    pub fn rejoin(&mut self, tables: &mut Tables, db: i32) {
+        let here = tables.table_of(db);
+        for link in &mut self.links {
+            if link.table() != Some(here) || link.ended().is_some() {
+                *link = tables.join(here, &link.name).0;
+            }
+        }
+        self.left_at = 0;
+    }
+
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.links.iter().map(|link| &*link.name)
+    }
+
+    pub fn ended_by(&self) -> Option<&[u8]> {
+        self.names().nth(self.ended_by?.into())
+    }
+
+    /// With an equal share of what each tag takes.
+    pub fn heap_bytes(&self) -> usize {
+        let share =
+            |link: &Arc<Generation>| (TAG_BYTES + link.name.len()) / Arc::strong_count(link);
+        let spilled = if self.links.spilled() { size_of_val(&*self.links) } else { 0 };
+        spilled + self.links.iter().map(share).sum::<usize>()
+    }
+
+    pub fn encode(&self, out: &mut Writer) {
+        encode_names(self.names(), out);
+        Stamp { at: self.since, origin: self.origin }.encode(out);
+        out.u64(self.left_at);
+    }
+
+    /// The result must `catch_up` and `rejoin` before it is used.
+    pub fn decode(input: &mut Reader) -> Result<Self> {
+        let names = decode_names(input)?.into_iter();
+        let links = names.map(|name| Generation::new(name.into(), None)).collect();
+        let Stamp { at: since, origin } = Stamp::decode(input)?;
+        let left_at = input.u64("time of saving", 0..=Token::MAX)?;
+        Ok(Self { links, since, origin, left_at, ended_by: None })
+    }
+}

@@ -1,0 +1,137 @@
+//! Keeps the server's one `Tables` of tags, and brings entries up to date with it.
+//!
+//! Only the main thread locks the tables, so a snapshot's child finds them unlocked.
+
+use std::any::Any;
+use std::ffi::{CStr, c_void};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
+
+use super::closed::{Closed, of_module};
+use super::packed::Packed;
+use crate::model::entry::Entry;
+use crate::model::stored::{Stored, Type};
+use crate::model::tags::{Invalidation, Tables};
+use crate::model::time::Millis;
+use crate::model::token::Tokens;
+use crate::server::api::{OwnedStr, Server, lock, must, wall_clock};
+
+pub static TOKENS: Tokens = Tokens::new();
+static TABLES: LazyLock<Mutex<Tables>> =
+    LazyLock::new(|| Mutex::new(Tables::new(RandomState::new().hash_one(()))));
+/// Of any tag. A hit reads it, so it is outside the lock.
+static LAST_INVALIDATION: AtomicI64 = AtomicI64::new(0);
+
+#[inline]
+pub fn with_tags<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
+    work(&mut lock(&TABLES))
+}
+
+/// For `INFO`, which also runs in a crash report.
+pub fn try_with_tags<T>(work: impl FnOnce(&Tables) -> T) -> Option<T> {
+    TABLES.try_lock().ok().map(|tables| work(&tables))
+}
+
+impl Server<'_> {
+    /// Brings the latest token up to the clock, since it dates what is saved. Returns the time.
+    pub fn advance_tokens(&self) -> Millis {
+        let now = wall_clock();
+        TOKENS.next(now);
+        now / 1000
+    }
+
+    /// Applies it, tells tracking clients and subscribers, and returns what `Tables::invalidate` does.
+    pub fn invalidate_tags(&mut self, invalidation: &Invalidation, most_bytes: usize) -> u64 {
+        TOKENS.pass(invalidation.token());
+        LAST_INVALIDATION.fetch_max(invalidation.token().millis(), Relaxed);
+        let forgotten = with_tags(|tables| tables.invalidate(self.db(), invalidation, most_bytes));
+        for name in &invalidation.names {
+            self.signal(&[b"__cguard__:tag:", *name].concat(), Some(c"cguard.tag.invalidate"));
+        }
+        forgotten
+    }
+
+    /// Tells of a change that is no key's, as if it were a write to a key of this name.
+    pub(in crate::server) fn signal(&mut self, name: &[u8], event: Option<&CStr>) {
+        let name = OwnedStr::new(name);
+        Closed { context: self.context, name: name.borrow(), written: &mut None }
+            .announce(event.map(of_module));
+    }
+
+    /// Sends a command of ours that has no key to replicas and the AOF.
+    pub fn replicate(&mut self, command: &CStr, payload: &[u8]) {
+        let (command, start) = (command.as_ptr(), payload.as_ptr());
+        // SAFETY: the arguments match the format, and the server copies them.
+        must(unsafe {
+            api!(RedisModule_Replicate(self.ctx(), command, c"b".as_ptr(), start, payload.len()))
+        });
+    }
+}
+
+/// # Safety
+/// `block` must be a live value of type `T`. If it has not caught up, nothing may borrow it.
+#[inline(always)]
+pub(super) unsafe fn catch_up<T: Stored>(block: *mut c_void, db: impl FnOnce() -> i32) {
+    let last_invalidation = || -> Millis { LAST_INVALIDATION.load(Relaxed) };
+    // SAFETY: a block begins with its `T`.
+    unsafe {
+        if T::TYPE == Type::Entry && (*block.cast::<Entry>()).is_behind(last_invalidation) {
+            arrive::<T>(block, db());
+        }
+    }
+}
+
+/// The block's entry, if it is one and has tags.
+///
+/// # Safety
+/// `block` must be a live value of type `T`, which nothing else borrows for `'a`.
+unsafe fn tagged<'a, T: Stored>(block: *mut c_void) -> Option<&'a mut Entry> {
+    // SAFETY: a block begins with its `T`.
+    (T::TYPE == Type::Entry)
+        .then(|| unsafe { &mut *block.cast::<Entry>() })
+        .filter(|it| it.tags().is_some())
+}
+
+/// Makes a value that was decoded, copied or moved one of `db`.
+///
+/// # Safety
+/// As for `tagged`.
+#[cold]
+pub(super) unsafe fn arrive<T: Stored>(block: *mut c_void, db: i32) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let Some(entry) = tagged::<T>(block) else { return };
+        with_tags(|tables| entry.catch_up(tables, db));
+        if !entry.has_value() {
+            Packed::<T>::forget_value(block);
+        }
+    }
+}
+
+/// For a value that leaves its key in `db`.
+///
+/// # Safety
+/// As for `tagged`.
+pub(super) unsafe fn leave<T: Stored>(block: *mut c_void, db: i32) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if tagged::<T>(block).and_then(|entry| entry.tags()).is_some_and(|tags| tags.has_left()) {
+            arrive::<T>(block, db);
+        }
+        tagged::<T>(block).into_iter().for_each(|entry| entry.leave(Some(TOKENS.latest())));
+    }
+}
+
+/// Runs `work` on what `head` is saved or copied as. A digest is not `dated`: it must not depend on when it is taken.
+pub(super) fn as_saved<T: Stored, R>(
+    head: &T,
+    db: i32,
+    dated: bool,
+    work: impl FnOnce(&T) -> R,
+) -> R {
+    let entry = (head as &dyn Any).downcast_ref::<Entry>().filter(|entry| entry.tags().is_some());
+    let at = dated.then(|| TOKENS.latest());
+    let saved = entry.map(|entry| with_tags(|tables| entry.to_save(tables, db, at)));
+    work(saved.as_ref().and_then(|saved| (saved as &dyn Any).downcast_ref()).unwrap_or(head))
+}

@@ -1,0 +1,94 @@
+"""Tags on replicas, through failovers, and while slots move."""
+
+import contextlib
+
+import pytest
+from redis.crc import key_slot
+from support.client import Client
+from support.topology import catch_up, follow, move_atomically
+
+from harness import Cluster
+
+
+@pytest.mark.parametrize("synced", ["before", "after"])
+def test_replica_agrees_and_stays_safe_when_promoted(start, synced):
+    primary, replica = start(), start()
+    if synced == "before":
+        follow(replica, primary)
+    primary.pipeline(
+        [f"CGUARD.SET {key} old EX 600 STALE 600 TAGS 1 {key}" for key in ("dead", "soft", "alive")]
+    )
+    old_token = primary.lease("loading")
+    primary.pipeline(["CGUARD.TAG.INVALIDATE 2 dead loading", "CGUARD.TAG.INVALIDATE 1 soft SOFT"])
+    primary.lease("soft")
+    (follow if synced == "after" else catch_up)(replica, primary)
+    assert [replica.peek(key).verdict for key in ("dead", "soft", "alive")] == ["miss", "stale", "hit"]
+    assert replica("DEBUG DIGEST") == primary("DEBUG DIGEST")
+    assert replica.error("CGUARD.TAG.INVALIDATE 1 alive").startswith("READONLY")
+
+    replica("REPLICAOF NO ONE")
+    assert replica.fill("loading", "old", old_token, "EX 600 TAGS 1 loading") == 0
+    assert replica.fill("loading", "new", replica.lease("loading"), "EX 600 TAGS 1 loading") == 1
+    replica("CGUARD.TAG.INVALIDATE 3 soft alive loading")
+    assert [replica.peek(key).verdict for key in ("soft", "alive", "loading")] == ["miss"] * 3
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(primaries=2) as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["classic", "atomic"])
+def migration(request, cluster):
+    """Clients of the node that has the key `k` and of the other, and a function that moves its slot."""
+    servers = sorted(cluster.primaries, key=lambda server: server is not cluster.owner("k"))
+    with contextlib.closing(Client(servers[0])) as source, contextlib.closing(Client(servers[1])) as target:
+        if request.param == "classic":
+            yield source, target, lambda: cluster.move_slot(key_slot(b"k"), *servers)
+        else:
+            yield source, target, lambda: move_atomically(cluster, source, target)
+        for node in (source, target):
+            node("FLUSHALL")
+            node.server.check()
+
+
+@pytest.mark.parametrize("first", ["source", "target"])
+def test_entry_that_moves_between_the_two_invalidations_is_dead(migration, request, first):
+    source, target, move = migration
+    tag = request.node.name
+    source.pipeline(
+        [("CGUARD.SET k old EX 600 TAGS 1", tag), ("CGUARD.SET {k}alive v EX 600 TAGS 1", tag + "2")]
+    )
+    token = source.lease("{k}loading")
+    earlier, later = (source, target) if first == "source" else (target, source)
+    earlier("CGUARD.TAG.INVALIDATE 1", tag)
+    move()
+    if first == "target":  # The source has yet to hear of it, and no longer has the entry.
+        assert target.peek("k").verdict == "miss"
+        later("CGUARD.TAG.INVALIDATE 1", tag)
+    assert [target.peek(key).verdict for key in ("k", "{k}alive")] == ["miss", "hit"]
+    assert target("CGUARD.SET {k}loading old EX 600 TOKEN", token, "TAGS", 1, tag) == 0
+    target("CGUARD.TAG.INVALIDATE 1", tag + "2")
+    assert target.peek("{k}alive").verdict == "miss"
+
+
+def test_invalidations_do_not_disturb_an_atomic_migration(cluster):
+    servers = sorted(cluster.primaries, key=lambda server: server is not cluster.owner("k"))
+    with contextlib.closing(Client(servers[0])) as source, contextlib.closing(Client(servers[1])) as target:
+        source.pipeline([f"CGUARD.SET {{k}}{n} old EX 600 TAGS 1 moving:{n}" for n in range(2000)])
+        source("CONFIG SET rdb-key-save-delay 100")
+        invalidated = []
+
+        def invalidate_one_more():
+            invalidated.append(len(invalidated))
+            for node in (target, source):
+                node("CGUARD.TAG.INVALIDATE 1", f"moving:{invalidated[-1]}")
+
+        try:
+            move_atomically(cluster, source, target, meanwhile=invalidate_one_more)
+        finally:
+            source("CONFIG SET rdb-key-save-delay 0")
+        reads = target.pipeline([f"CGUARD.GET_RO {{k}}{n}" for n in range(2000)])
+        assert [n for n, read in enumerate(reads) if read[0] != "hit"] == invalidated[:2000]
+        target("FLUSHALL")
