@@ -39,8 +39,9 @@ def _beside_redisbloom(
     ids: Picker,
     target: Target,
     native: Sequence[Contender] = (),
+    fill: float = 1,
 ) -> Comparison:
-    share = FILL_BEFORE_ADDS if ids is new_items else 1
+    share = FILL_BEFORE_ADDS if ids is new_items else fill
     contenders = [
         Contender("cguard", [step("CGUARD.BF")], filled_filter("CGUARD.BF", share)),
         Contender("RedisBloom", [step("BF")], filled_filter("BF", share), target=target, peer=REDISBLOOM),
@@ -53,8 +54,10 @@ def _beside_redisbloom(
     return replace(single, varies=("filter_items", "durable", *seeded), ids_per_turn=160_000)
 
 
-def _batch(command: str, reply: str, rare: bytes | None = None) -> Callable[[str], Step]:
-    return lambda prefix: batch_step(f"{prefix}.{command} filter", "user:<id>", reply, FILTER_BATCH, rare)
+def _batch(command: str, reply: str, rare: bytes | None = None, word: str = "") -> Callable[[str], Step]:
+    return lambda prefix: batch_step(
+        f"{prefix}.{command} filter {word}", "user:<id>", reply, FILTER_BATCH, rare
+    )
 
 
 def _single(command: str, reply: str, rare: bytes | None = None) -> Callable[[str], Step]:
@@ -69,32 +72,57 @@ def _small(comparison: Comparison) -> Comparison:
 
 EXISTS = Contender("EXISTS", [Step("EXISTS user:<id>", ":0")])
 
-FILTER_CALLS = [
-    _beside_redisbloom(name, title, step, ids, BATCH_TARGET)
-    for name, title, step, ids in [
-        ("bf-madd-new", "MADD of 1,000 new items", _batch("MADD", ":<bit>", b":0\r"), new_items),
-        ("bf-madd-present", "MADD of 1,000 items that are there", _batch("MADD", ":0"), present_items),
-        (
-            "bf-mexists-present",
-            "MEXISTS of 1,000 items that are there",
-            _batch("MEXISTS", ":1"),
-            present_items,
-        ),
-        (
-            "bf-mexists-absent",
-            "MEXISTS of 1,000 absent items",
+FILTER_CALLS = (
+    [
+        _beside_redisbloom(name, title, step, ids, BATCH_TARGET)
+        for name, title, step, ids in [
+            ("bf-madd-new", "MADD of 1,000 new items", _batch("MADD", ":<bit>", b":0\r"), new_items),
+            (
+                "bf-insert",
+                "INSERT of 1,000 new items",
+                _batch("INSERT", ":<bit>", b":0\r", "ITEMS"),
+                new_items,
+            ),
+            ("bf-madd-present", "MADD of 1,000 items that are there", _batch("MADD", ":0"), present_items),
+            (
+                "bf-mexists-present",
+                "MEXISTS of 1,000 items that are there",
+                _batch("MEXISTS", ":1"),
+                present_items,
+            ),
+            (
+                "bf-mexists-absent",
+                "MEXISTS of 1,000 absent items",
+                _batch("MEXISTS", ":<bit>", b":1\r"),
+                absent_items,
+            ),
+        ]
+    ]
+    + [
+        # RedisBloom stops at an item's first clear bit, so it is at its best on a filter that is nearly empty.
+        _beside_redisbloom(
+            "bf-mexists-tenth",
+            "MEXISTS of 1,000 absent items, on a filter that is a tenth full",
             _batch("MEXISTS", ":<bit>", b":1\r"),
             absent_items,
-        ),
+            at_least(must=2.5, aim=3),
+            fill=0.1,
+        )
     ]
-] + [
-    _beside_redisbloom(name, title, step, ids, NO_SLOWER, [EXISTS])
-    for name, title, step, ids in [
-        ("bf-add", "ADD of a new item", _single("ADD", ":<bit>", b":0\r"), new_items),
-        ("bf-exists-present", "EXISTS of an item that is there", _single("EXISTS", ":1"), present_items),
-        ("bf-exists-absent", "EXISTS of an absent item", _single("EXISTS", ":<bit>", b":1\r"), absent_items),
+    + [
+        _beside_redisbloom(name, title, step, ids, NO_SLOWER, [EXISTS])
+        for name, title, step, ids in [
+            ("bf-add", "ADD of a new item", _single("ADD", ":<bit>", b":0\r"), new_items),
+            ("bf-exists-present", "EXISTS of an item that is there", _single("EXISTS", ":1"), present_items),
+            (
+                "bf-exists-absent",
+                "EXISTS of an absent item",
+                _single("EXISTS", ":<bit>", b":1\r"),
+                absent_items,
+            ),
+        ]
     ]
-]
+)
 
 RESERVE = Step("CGUARD.BF.RESERVE key:<id> 0.001 1000", OK)
 BITMAP = Contender("SETBIT of 2 KB", [Step("SETBIT key:<id> 16000 0", ":0")], before=[DELETE])
