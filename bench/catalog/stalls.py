@@ -19,6 +19,7 @@ def _stalls(workload: Workload) -> Result:
     stalls_ms: dict[str, list[float]] = defaultdict(list)
     with open_stage(workload) as stage, closing(Driver(stage.server, workload)) as driver:
         stage.call("CONFIG", "SET", "slowlog-log-slower-than", 0, "slowlog-max-len", 1_000_000)
+        stage.call("CONFIG", "SET", "cguard.filter-max-bytes", "2gb")
         for _ in range(LIVES):
             _live_once(stage, driver, workload.filter_items, stalls_ms)
     return Result(

@@ -63,6 +63,15 @@ impl Supply for Memory {
     }
 }
 
+/// Drops a generation or a filter. Giving a large one's pages back would stall the server.
+pub fn free<T: Send + 'static>(old: T, bytes: u64) {
+    const LARGE: u64 = 4 << 20;
+    if bytes >= LARGE {
+        // If no thread can be started, it is dropped here.
+        let _ = std::thread::Builder::new().name("cguard-free".into()).spawn(|| drop(old));
+    }
+}
+
 pub fn default_plan() -> Plan {
     Plan {
         error_rate: config::FILTER_ERROR_RATE.decimal(),

@@ -1,6 +1,6 @@
 //! `BF.REBUILD`, `BF.FEED` and `BF.COMMIT`, and a rebuild's lease.
 
-use super::create::{CAPACITY, ERROR_RATE, Memory, Origin, default_plan, parse_size};
+use super::create::{CAPACITY, ERROR_RATE, Memory, Origin, default_plan, free, parse_size};
 use super::effects::{Effects, outline};
 use super::lookup::{ITEM, PER_ITEM};
 use crate::commands::args::{Args, TOKEN, options};
@@ -143,7 +143,7 @@ fn commit(call: &mut Call) -> Result<()> {
     let mut key = call.server.write(name);
     let filter = key.get_mut::<Filter>()?.ok_or_else(not_found)?;
     match token {
-        Some(token) => drop(filter.commit_rebuild(token, lineage)?),
+        Some(token) => discard(filter.commit_rebuild(token, lineage)?),
         None => filter.commit(lineage)?,
     }
     census::enrol(filter, db, name);
@@ -153,13 +153,18 @@ fn commit(call: &mut Call) -> Result<()> {
     Ok(())
 }
 
+fn discard(generation: Option<Generation>) {
+    let bytes = generation.as_ref().map_or(0, Generation::bytes);
+    free(generation, bytes);
+}
+
 /// `UNLOCK` and `EXTEND` on a filter.
 pub fn change_lease(call: &mut Call, name: Str, token: Token, change: Change) -> Result<bool> {
     let (now, lineage) = (call.now(), call.server.lineage());
     let mut key = call.server.write(name);
     let Some(filter) = key.get_mut::<Filter>()? else { return Ok(false) };
     let changed = match change {
-        Change::Release => filter.abandon_rebuild(token),
+        Change::Release => filter.abandon_rebuild(token).map(discard).is_some(),
         Change::Extend(lease) => {
             let until = now + lease.unwrap_or_else(|| config::REBUILD_LEASE.millis());
             filter.extend_rebuild(token, until, lineage)

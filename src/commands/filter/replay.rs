@@ -2,6 +2,7 @@
 //!
 //! A replica that evicts may have lost the filter. Then bits and items have nothing to keep complete.
 
+use super::create::free;
 use crate::error::Result;
 use crate::model::codec::Reader;
 use crate::model::filter::{Batch, Filter, Hash};
@@ -17,8 +18,11 @@ pub fn snapshot(key: &mut WriteKey, name: Str, body: Reader) -> Result<()> {
 pub fn outline(key: &mut WriteKey, name: Str, body: Reader) -> Result<()> {
     let mut filter = body.last(Filter::decode)?;
     filter.adopt(key.get_mut()?)?;
-    match key.get_mut()? {
-        Some(old) => *old = filter,
+    match key.get_mut::<Filter>()? {
+        Some(old) => {
+            let bytes = old.heap_bytes() as u64;
+            free(std::mem::replace(old, filter), bytes);
+        }
         None => put(key, name, filter)?,
     }
     Ok(())

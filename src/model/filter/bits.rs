@@ -3,7 +3,7 @@
 //! The system hands out a new layer's pages one fault at a time, and a first batch of 1,000 adds
 //! would touch 2,000 of them: 6 ms, or 30 on some virtual machines. So a large layer's segments
 //! start *sparse*: their pages are left alone, and what is set in them is kept in a short list.
-//! As adds arrive, one segment after another is written out.
+//! As adds arrive, one segment after another is written out, and so made *dense*.
 
 use std::borrow::Cow;
 
@@ -19,9 +19,7 @@ pub type Line = [u8; LINE_BYTES];
 /// With its slack for alignment, a segment is exactly one of the allocator's size classes. A
 /// single allocation would be rounded up by as much as a quarter, and saved and loaded in one piece.
 const SEGMENT_LINES: u64 = 4095;
-/// So few segments have too few pages to stall anyone.
-const NEVER_SPARSE: usize = 2;
-/// A segment is written out after this many patterns, which also bounds each list.
+/// A segment is made dense after this many patterns, which also bounds each list.
 const PATTERNS_PER_SEGMENT: u32 = 1000;
 
 /// The bits that one item has in one line: `count` positions, as 9-bit groups of `word`.
@@ -71,36 +69,73 @@ fn write_out(marks: &[Mark], lines: &mut [Line]) {
 
 #[derive(Debug)]
 struct Segment {
-    allocation: Box<[u8]>,
+    /// Reserved at once, so that the server counts it, but empty for as long as it is sparse.
+    allocation: Vec<u8>,
     /// Where the first whole cache line begins.
     start: usize,
+    line_count: usize,
+    /// While it is sparse; sorted by line.
+    marks: Vec<Mark>,
 }
 
 impl Segment {
-    /// Zeroed pages are not touched until used, so even a large layer is reserved quickly.
-    fn zeroed(lines: usize) -> Result<Self> {
-        let size = (lines + 1) * LINE_BYTES - 1;
-        let allocation: Box<[u8]> =
-            bytemuck::try_zeroed_slice_box(size).map_err(|()| Error::no_memory(size))?;
-        Ok(Self { start: allocation.as_ptr().addr().wrapping_neg() % LINE_BYTES, allocation })
+    fn sparse(line_count: usize) -> Result<Self> {
+        let (mut allocation, size) = (Vec::<u8>::new(), (line_count + 1) * LINE_BYTES - 1);
+        allocation.try_reserve_exact(size).map_err(|_| Error::no_memory(size))?;
+        let start = allocation.as_ptr().addr().wrapping_neg() % LINE_BYTES;
+        Ok(Self { allocation, start, line_count, marks: Vec::new() })
     }
 
     #[inline]
+    fn is_sparse(&self) -> bool {
+        self.allocation.is_empty()
+    }
+
+    /// None while it is sparse.
+    #[inline]
     fn lines(&self) -> &[Line] {
-        self.allocation[self.start..].as_chunks().0
+        self.allocation.get(self.start..).unwrap_or_default().as_chunks().0
     }
 
     #[inline]
     fn lines_mut(&mut self) -> &mut [Line] {
-        self.allocation[self.start..].as_chunks_mut().0
+        self.allocation.get_mut(self.start..).unwrap_or_default().as_chunks_mut().0
+    }
+
+    /// A line of a sparse segment.
+    fn assemble(&self, place: u16) -> Line {
+        let (mut line, first) = ([0; LINE_BYTES], self.marks.partition_point(|it| it.line < place));
+        let in_line = self.marks[first..].iter().take_while(|mark| mark.line == place);
+        in_line.for_each(|mark| mark.set_in(&mut line));
+        line
+    }
+
+    fn mark(&mut self, place: u16, Pattern { word, count }: Pattern) {
+        let index = self.marks.partition_point(|mark| mark.line < place);
+        self.marks.insert(index, Mark { line: place, count, word });
+    }
+
+    fn make_dense(&mut self) {
+        self.allocation.resize(self.start + self.line_count * LINE_BYTES, 0);
+        write_out(&std::mem::take(&mut self.marks), self.lines_mut());
+    }
+
+    fn chunk(&self) -> Cow<'_, [u8]> {
+        if !self.is_sparse() {
+            return Cow::Borrowed(self.lines().as_flattened());
+        }
+        let mut lines = vec![[0; LINE_BYTES]; self.line_count];
+        write_out(&self.marks, &mut lines);
+        Cow::Owned(lines.into_flattened())
     }
 
     fn overwrite(&mut self, chunk: &[u8]) -> Result<()> {
-        let bytes = self.lines_mut().as_flattened_mut();
-        if bytes.len() != chunk.len() {
+        if chunk.len() != self.line_count * LINE_BYTES {
             return Err(corrupt("a chunk of bits has the wrong length"));
         }
-        bytes.copy_from_slice(chunk);
+        self.marks = Vec::new();
+        self.allocation.resize(self.start, 0);
+        self.allocation.extend_from_slice(chunk);
         Ok(())
     }
 }
@@ -119,17 +154,19 @@ fn locate(line: u64) -> (usize, usize) {
 #[derive(Debug, Default)]
 pub struct Bits {
     segments: Vec<Segment>,
-    /// A list for each sparse segment, sorted by line. The sparse segments are the first ones.
-    sparse: Vec<Vec<Mark>>,
-    /// Patterns set since a segment was last written out.
+    /// How many of them are sparse.
+    sparse: usize,
+    /// Patterns set since a segment was last made dense.
     patterns: u32,
 }
 
 impl Bits {
     pub fn zeroed(lines: u64) -> Result<Self> {
-        let segments: Vec<_> = segment_sizes(lines).map(Segment::zeroed).collect::<Result<_>>()?;
-        let sparse = vec![Vec::new(); segments.len().saturating_sub(NEVER_SPARSE)];
-        Ok(Self { segments, sparse, patterns: 0 })
+        let segments: Vec<_> = segment_sizes(lines).map(Segment::sparse).collect::<Result<_>>()?;
+        let mut bits = Self { sparse: segments.len(), segments, patterns: 0 };
+        // So a small layer is never sparse.
+        bits.make_one_dense();
+        Ok(bits)
     }
 
     /// Allocates only as data arrives, so that a false header cannot claim memory.
@@ -137,7 +174,7 @@ impl Bits {
         let mut bits = Self::default();
         for lines in segment_sizes(lines) {
             let chunk = next()?;
-            let mut segment = Segment::zeroed(lines)?;
+            let mut segment = Segment::sparse(lines)?;
             segment.overwrite(chunk.as_ref())?;
             bits.segments.push(segment);
         }
@@ -146,75 +183,63 @@ impl Bits {
 
     #[inline]
     pub fn is_dense(&self) -> bool {
-        self.sparse.is_empty()
+        self.sparse == 0
     }
 
-    /// Where a line is in memory. It holds the line's bits only if `is_dense`.
+    /// Only if `is_dense`.
     #[inline]
     pub fn line(&self, line: u64) -> &Line {
-        let (segment, line) = locate(line);
-        &self.segments[segment].lines()[line]
+        let (segment, place) = locate(line);
+        &self.segments[segment].lines()[place]
     }
 
     #[inline]
     pub fn has(&self, line: u64, pattern: Pattern) -> bool {
         let (segment, place) = locate(line);
-        match self.sparse.get(segment) {
-            None => pattern.is_in(self.line(line)),
-            Some(marks) => pattern.is_in(&Self::assemble(marks, place as u16)),
+        let segment = &self.segments[segment];
+        match segment.lines().get(place) {
+            Some(line) => pattern.is_in(line),
+            None => pattern.is_in(&segment.assemble(place as u16)),
         }
-    }
-
-    fn assemble(marks: &[Mark], place: u16) -> Line {
-        let (mut line, first) = ([0; LINE_BYTES], marks.partition_point(|mark| mark.line < place));
-        let in_line = marks[first..].iter().take_while(|mark| mark.line == place);
-        in_line.for_each(|mark| mark.set_in(&mut line));
-        line
     }
 
     #[inline]
     pub fn set(&mut self, line: u64, pattern: Pattern) {
         let (segment, place) = locate(line);
-        match self.sparse.get_mut(segment) {
-            None => pattern.set_in(&mut self.segments[segment].lines_mut()[place]),
-            Some(marks) => {
-                let mark = Mark { line: place as u16, count: pattern.count, word: pattern.word };
-                marks.insert(marks.partition_point(|other| other.line < mark.line), mark);
-            }
+        let segment = &mut self.segments[segment];
+        match segment.lines_mut().get_mut(place) {
+            Some(line) => pattern.set_in(line),
+            None => segment.mark(place as u16, pattern),
         }
         if !self.is_dense() {
-            self.count_pattern();
+            self.patterns += 1;
+            if self.patterns == PATTERNS_PER_SEGMENT {
+                self.make_one_dense();
+            }
         }
     }
 
-    fn count_pattern(&mut self) {
-        self.patterns = (self.patterns + 1) % PATTERNS_PER_SEGMENT;
-        if self.patterns == 0
-            && let Some(marks) = self.sparse.pop()
-        {
-            let segment = &mut self.segments[self.sparse.len()];
-            // Takes all its page faults now, so that they do not pile up for a later batch.
-            segment.allocation.fill(0);
-            write_out(&marks, segment.lines_mut());
-        }
-    }
-
-    /// Makes every segment dense, touching only the pages that have bits.
-    fn write_all_out(&mut self) {
-        for (marks, segment) in std::mem::take(&mut self.sparse).iter().zip(&mut self.segments) {
-            write_out(marks, segment.lines_mut());
+    #[cold]
+    fn make_one_dense(&mut self) {
+        if let Some(segment) = self.segments.iter_mut().find(|segment| segment.is_sparse()) {
+            segment.make_dense();
+            (self.sparse, self.patterns) = (self.sparse - 1, 0);
         }
     }
 
     pub fn set_all(&mut self) {
-        self.sparse.clear();
-        self.segments.iter_mut().for_each(|segment| segment.allocation.fill(u8::MAX));
+        for segment in &mut self.segments {
+            segment.make_dense();
+            segment.allocation.fill(u8::MAX);
+        }
+        self.sparse = 0;
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let bits: usize = self.segments.iter().map(|segment| segment.allocation.len()).sum();
-        let marks: usize = self.sparse.iter().map(Vec::capacity).sum();
-        bits + self.segments.capacity() * size_of::<Segment>() + marks * size_of::<Mark>()
+        let bytes =
+            |it: &Segment| it.allocation.capacity() + it.marks.capacity() * size_of::<Mark>();
+        self.segments.iter().map(bytes).sum::<usize>()
+            + self.segments.capacity() * size_of::<Segment>()
     }
 
     pub fn chunk_count(&self) -> usize {
@@ -222,18 +247,11 @@ impl Bits {
     }
 
     pub fn chunks(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
-        self.segments.iter().enumerate().map(|(index, segment)| match self.sparse.get(index) {
-            None => Cow::Borrowed(segment.lines().as_flattened()),
-            Some(marks) => {
-                let mut lines = vec![[0; LINE_BYTES]; segment.lines().len()];
-                write_out(marks, &mut lines);
-                Cow::Owned(lines.into_flattened())
-            }
-        })
+        self.segments.iter().map(Segment::chunk)
     }
 
     pub fn write_chunk(&mut self, index: usize, chunk: &[u8]) -> Result<()> {
-        self.write_all_out();
-        self.segments[index].overwrite(chunk)
+        let was_sparse = self.segments[index].is_sparse();
+        self.segments[index].overwrite(chunk).map(|()| self.sparse -= usize::from(was_sparse))
     }
 }

@@ -72,7 +72,7 @@ impl Layer {
 
     #[inline]
     pub fn warm(&self, batch: &[Hash], warm: impl Fn(&Line)) {
-        for probe in 0..self.shape.probes {
+        for probe in (0..self.shape.probes).filter(|_| self.bits.is_dense()) {
             batch.iter().for_each(|&hash| warm(self.bits.line(self.line(hash, probe))));
         }
     }

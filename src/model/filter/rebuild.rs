@@ -162,8 +162,9 @@ impl Filter {
         self.sound_rebuild(token, lineage).map(|rebuild| rebuild.lease_until = until).is_ok()
     }
 
-    pub fn abandon_rebuild(&mut self, token: Token) -> bool {
-        self.rebuild.take_if(|rebuild| rebuild.token == token).is_some()
+    /// `None` if the token is not the rebuild's. Otherwise its generation, if it had its own.
+    pub fn abandon_rebuild(&mut self, token: Token) -> Option<Option<Generation>> {
+        self.rebuild.take_if(|rebuild| rebuild.token == token).map(|rebuild| rebuild.next)
     }
 
     /// Returns the generation that was replaced.

@@ -32,29 +32,6 @@ unsafe fn aligned(layout: Layout, allocate: impl FnOnce(usize) -> *mut u8) -> *m
     }
 }
 
-/// Zeroes a block without touching most of a large one. The server's `Calloc` would do that too,
-/// but before Redis 7.4 it can only abort when it fails.
-///
-/// # Safety
-/// The block must be the caller's own, and come from the heap.
-unsafe fn zero(block: *mut u8, size: usize) {
-    const LARGE: usize = 128 << 10;
-    // SAFETY: every range lies within the block. The heap is private anonymous memory, whose
-    // pages Linux gives back as zeroes once they are dropped.
-    unsafe {
-        if cfg!(target_os = "linux") && size >= LARGE {
-            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-            let head = block.align_offset(page);
-            let whole_pages = (size - head) / page * page;
-            if libc::madvise(block.add(head).cast(), whole_pages, libc::MADV_DONTNEED) == 0 {
-                block.write_bytes(0, head);
-                return block.add(head + whole_pages).write_bytes(0, size - head - whole_pages);
-            }
-        }
-        block.write_bytes(0, size);
-    }
-}
-
 // SAFETY: the server's allocator is thread-safe, `aligned` meets every layout, and `on_load`
 // allocates nothing until it has loaded the API and checked the server's version.
 unsafe impl GlobalAlloc for ServerAllocator {
@@ -62,17 +39,6 @@ unsafe impl GlobalAlloc for ServerAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: `TryAlloc` returns null or a block of that size.
         unsafe { aligned(layout, |size| api!(RedisModule_TryAlloc(size)).cast()) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the block is fresh from the server's heap, and has this size.
-        unsafe {
-            let block = self.alloc(layout);
-            if !block.is_null() {
-                zero(block, layout.size());
-            }
-            block
-        }
     }
 
     #[inline]
