@@ -11,7 +11,7 @@ from cguard import Guard
 from cguard.cli.servers import Ask, Node, ask, database, info_fields, primaries
 from cguard.cli.text import CommandError
 
-TYPES = (b"cguard-en", b"cguard-bf", b"cguard-rl")
+TYPES = (b"cguard-en", b"cguard-bf", b"cguard-rl", b"cguard-pm")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
