@@ -26,7 +26,7 @@ pub fn arguments(input: &[u8]) {
         users::samples(input, &rules);
     });
     for native in Native::ALL.into_iter().filter(|native| native.takes(words.len())) {
-        if let Some(ttl) = Write::parse(native, words.len(), |at| words[at], NOW).ttl {
+        if let Some(ttl) = Write::parse(native, words.len(), |at| words[at], || NOW).ttl {
             assert!((1..=ttl.millis).contains(&ttl.jittered(100.0, 0).millis));
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::args::{Args, options};
-use super::gate;
 use super::hotkeys::HOTKEYS;
+use super::{gate, protect};
 use crate::error::Result;
 use crate::model::health::{Facts, Report, SLOW_MS, Traffic, WINDOW_SECONDS};
 use crate::model::verdict::Verdict;
@@ -106,6 +106,7 @@ fn gather(call: &mut Call) -> Facts {
         share_of_keys_with_ttl: call.server.share_of_keys_with_ttl(),
         not_gating: census::not_gating(FILTERS_NAMED),
         filters: server::filters_in_memory(),
+        protection: protect::report::health(call.now()),
         bypassed_filter: gate::last_bypassed(),
         clients: clients.number(c"connected_clients"),
         max_clients: clients.number(c"maxclients"),

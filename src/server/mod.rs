@@ -24,7 +24,9 @@ mod waiting;
 mod lifecycle;
 
 pub use admission::{PROBE, is_probing};
-pub use api::{Exclusive, OwnedStr, Reply, Server, Startup, Str, lock, prefetch, warn};
+pub use api::{
+    Exclusive, OwnedStr, Reply, Server, Startup, Str, command_clock, lock, prefetch, warn,
+};
 pub use command::{Access, Arg, ArgKind, Call, Command, FurtherKeys, Keys, Role, Syntax};
 pub use intercept::{
     Forwarded, Incoming, Interceptor, User, Word, set_interceptor, with_own_server,

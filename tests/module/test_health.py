@@ -16,6 +16,7 @@ CHECKS = [
     "connections",
     "persistence",
     "filters",
+    "protection",
 ]
 RANK = ["ok", "warn", "critical"]
 

@@ -87,6 +87,17 @@ def test_longest_prefix_wins(r):
     assert {prefix: it["misses"] for prefix, it in rules(r).items()} == {"": 3, "a": 2, "ab": 0, "abc": 2}
 
 
+def test_health_shows_each_rules_counts(r):
+    protect(r, "a: OBSERVE ; b: ; c: OFF")
+    r("MGET b:1 b:1 b:2 a:1")
+    (line,) = (line for line in r("CGUARD.HEALTH") if "protection" in line)
+    assert line.startswith("ok")
+    assert line.endswith(
+        "'b:*': 3 misses, 1 duplicate loads, 0 early refreshes; "
+        "'a:*': 1 misses, 0 duplicate loads, 0 early refreshes"
+    )
+
+
 def test_counters_last_while_their_prefix_stays(r):
     protect(r, "a: OBSERVE ; b:")
     r("MGET a:1 b:1")

@@ -104,7 +104,6 @@ fn describe((name, grant): (&Vec<u8>, &String)) -> String {
 }
 
 /// A line for each user whose commands are not renamed.
-#[allow(dead_code)]
 pub fn complaints() -> Vec<String> {
     STATE.with(|state| state.audit.lacking.iter().map(describe).collect())
 }

@@ -15,11 +15,11 @@ pub use access::tick;
 use crate::config::LEASE;
 use crate::error::Result;
 use crate::model::entry::Entry;
-use crate::model::protect::{Protector, Rules, Visit};
+use crate::model::protect::{Protector, RuleId, Rules, Visit};
 use crate::model::time::{Millis, NEVER};
 use crate::model::verdict::{Look, TakeStale, Verdict};
 use crate::server::{
-    Bytes, Call, Exclusive, Found, Key, Server, Str, TextSetting, set_interceptor, warn,
+    Bytes, Exclusive, Found, Key, Server, Str, TextSetting, command_clock, set_interceptor, warn,
 };
 
 pub static SETTING: TextSetting = TextSetting { name: c"protect", get, set, apply };
@@ -78,10 +78,16 @@ fn with_protector<T>(work: impl FnOnce(&mut Protector) -> T) -> Option<T> {
 
 /// `None` if the key is under no rule. The rule may have gone since the command was renamed.
 #[inline]
-fn visit<'a>(call: &Call, name: Str<'a>) -> Option<Visit<'a>> {
-    let name = name.bytes();
-    let rule = with_protector(|protector| protector.rules().find(name))??;
-    Some(Visit { rule, db: call.server.db(), name, now: call.now(), lease: LEASE.millis() })
+fn rule_of(name: Str) -> Option<RuleId> {
+    with_protector(|protector| protector.rules().find(name.bytes()))?
+}
+
+fn now() -> Millis {
+    command_clock() / 1000
+}
+
+fn visit(rule: RuleId, db: i32, name: Str, now: Millis) -> Visit {
+    Visit { rule, db, name: name.bytes(), now, lease: LEASE.millis() }
 }
 
 #[inline]

@@ -1,9 +1,10 @@
 //! What `GET` and `MGET` become under a rule.
 
-use super::{Seen, access, visit, with_protector};
+use super::{Seen, access, now, rule_of, visit, with_protector};
 use crate::error::{Error, Result};
 use crate::model::protect::{Native, Visit};
-use crate::server::{Access, Arg, Call, Command, Keys, Role, Str, Syntax};
+use crate::model::time::NEVER;
+use crate::server::{Access, Arg, Call, Command, Key, Keys, Reply, Role, Str, Syntax};
 
 pub const GET: Command = Command {
     name: c"cguard._get",
@@ -60,9 +61,30 @@ enum Outcome<'a> {
 /// Replies with the key's value, or with nil if this reader is to refresh it.
 #[inline(always)]
 fn send_value<'a>(call: &mut Call, name: Str<'a>) -> Outcome<'a> {
-    let (visit, reply, is_waiter) = (visit(call, name), call.reply, call.is_waiter());
+    let (rule, reply, roughly_now, is_waiter) =
+        (rule_of(name), call.reply, call.now(), call.is_waiter());
     let key = call.server.read(name);
-    let (value, expires_at) = match Seen::of(&key, visit) {
+    if let Some((bytes, expires_at)) = key.string()
+        && let Some(rule) = rule
+        && with_protector(|it| it.plain_hit(rule, expires_at.unwrap_or(NEVER) - roughly_now))
+            == Some(true)
+    {
+        reply.bytes(bytes);
+        return Outcome::Sent;
+    }
+    let visit = rule.map(|rule| visit(rule, key.context().db(), name, now()));
+    send_other(&key, visit, reply, is_waiter)
+}
+
+/// For all but a plain string that is far from its expiry.
+#[inline(never)]
+fn send_other<'a>(
+    key: &Key,
+    visit: Option<Visit<'a>>,
+    reply: Reply,
+    is_waiter: bool,
+) -> Outcome<'a> {
+    let (value, expires_at) = match Seen::of(key, visit) {
         Seen::Nothing => return Outcome::Missing(visit),
         Seen::WrongType => return Outcome::WrongType,
         Seen::Value(value, expires_at) => (value, expires_at),
@@ -70,8 +92,7 @@ fn send_value<'a>(call: &mut Call, name: Str<'a>) -> Outcome<'a> {
     let refreshes = visit.and_then(|visit| {
         with_protector(|protector| {
             let may_be_picked = || !is_waiter && key.context().may_block();
-            !protector.plain_hit(visit.rule, expires_at - visit.now)
-                && protector.refreshes_early(visit, value.bytes, expires_at, may_be_picked)
+            protector.refreshes_early(visit, value.bytes, expires_at, may_be_picked)
         })
     });
     match value.shared {

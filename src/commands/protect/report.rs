@@ -1,7 +1,8 @@
-//! `PROTECTED`.
+//! `PROTECTED`, and the facts for `HEALTH`.
 
-use super::with_protector;
+use super::{access, with_protector};
 use crate::error::Result;
+use crate::model::health::Protection;
 use crate::model::protect::{Progress, Rule};
 use crate::model::time::Millis;
 use crate::server::{Call, Command, Keys, Reply, Role, Syntax};
@@ -19,6 +20,10 @@ pub const PROTECTED: Command = Command {
 fn rules() -> Vec<(Rule, Progress)> {
     with_protector(|it| it.report().map(|(rule, progress)| (rule.clone(), *progress)).collect())
         .unwrap_or_default()
+}
+
+pub fn health(now: Millis) -> Protection {
+    Protection { now, rules: rules(), complaints: access::complaints() }
 }
 
 fn protected(call: &mut Call) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Decides, before a command runs, whether it stays native or becomes the module's stand-in.
 
-use super::{access, read, with_protector, write};
-use crate::config::LEASE;
+use super::{access, now, read, with_protector, write};
 use crate::model::protect::{Native, Protector, Route, Write, is};
 use crate::server::{
     Command, Exclusive, Incoming, Interceptor, OwnedStr, Server, Word, with_own_server,
@@ -50,7 +49,7 @@ impl Interceptor for Router {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn route(incoming: &mut Incoming, native: Native) {
     let count = incoming.count();
     if !native.takes(count) {
@@ -89,12 +88,10 @@ fn choose(protector: &Protector, incoming: &Incoming, native: Native, count: usi
     if native.is_read() || with_own_server(|server| server.writes_are_paused()) == Some(true) {
         return Route::Substitute;
     }
-    let (now, lease) = (incoming.now(), LEASE.millis());
     if matches!(native, Native::Mset | Native::Del | Native::Unlink) {
-        let knows = |name| protector.knows(name, now, lease);
-        let known = knows(name) || keys.any(|(_, name)| knows(name));
+        let known = protector.knows(name) || keys.any(|(_, name)| protector.knows(name));
         return if known { Route::Substitute } else { Route::Native(None) };
     }
     let write = Write::parse(native, count, |position| incoming.word(position), now);
-    protector.route(rule, name, write, (now, lease), fastrand::u64(..))
+    protector.route(rule, name, write, fastrand::u64(..))
 }

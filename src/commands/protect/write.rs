@@ -3,7 +3,7 @@
 //! Each runs the native command as its caller, so the checks, replies, notifications and replication
 //! are the server's own. Only when that has succeeded does the rule take note.
 
-use super::{Seen, visit, with_protector};
+use super::{Seen, rule_of, with_protector};
 use crate::error::Result;
 use crate::model::entry::Entry;
 use crate::model::protect::{Native, Plan, Visit, Write, is};
@@ -67,6 +67,10 @@ pub const DEL: Command = Command {
 pub const UNLINK: Command =
     Command { name: c"cguard._unlink", run: |call| write_many(call, Native::Unlink), ..DEL };
 
+fn visit<'a>(call: &Call, name: Str<'a>) -> Option<Visit<'a>> {
+    Some(super::visit(rule_of(name)?, call.server.db(), name, call.now()))
+}
+
 /// When the key's value expires, if it has one. Unlike `Seen`, this does not re-encode a string.
 fn expiry(key: &Key, visit: Visit) -> Option<Millis> {
     if matches!(key.held::<Entry>(), Held::Text) {
@@ -84,7 +88,7 @@ fn set(call: &mut Call, native: Native) -> Result<()> {
     let Some(visit) = visit(call, name) else {
         return call.server.forward(native.name(), &args[1..], |native| native.relay(reply));
     };
-    let write = Write::parse(native, args.len(), |position| args[position].bytes(), visit.now);
+    let write = Write::parse(native, args.len(), |position| args[position].bytes(), || visit.now);
     let plan = plan(call, visit, write);
 
     let changes = plan.ttl.map(|ttl| (ttl, OwnedStr::new(ttl.number().to_string().as_bytes())));
@@ -169,8 +173,7 @@ fn write_many(call: &mut Call, native: Native) -> Result<()> {
 /// Brings the key's record up to date before a write, if it has one.
 fn notice<'a>(call: &mut Call, name: Str<'a>) -> Option<Visit<'a>> {
     let visit = visit(call, name)?;
-    with_protector(|protector| protector.knows(visit.name, visit.now, visit.lease))
-        .filter(|&it| it)?;
+    with_protector(|protector| protector.knows(visit.name)).filter(|&it| it)?;
     let expires_at = expiry(&call.server.peek(name), visit);
     with_protector(|protector| protector.notice(visit, expires_at));
     Some(visit)

@@ -19,6 +19,7 @@ pub fn all(facts: &Facts) -> Vec<(&'static str, Check)> {
         ("connections", connections(facts)),
         ("persistence", persistence(facts)),
         ("filters", filters(facts)),
+        ("protection", facts.protection.check()),
     ]
 }
 

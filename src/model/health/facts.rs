@@ -1,5 +1,6 @@
 //! What a report is made from.
 
+use super::protection::Protection;
 use crate::model::time::Millis;
 
 pub const WINDOW_SECONDS: u64 = 60;
@@ -52,6 +53,7 @@ pub struct Facts {
     pub filters: u64,
     /// How many filters have stopped gating, and the first few.
     pub not_gating: (usize, Vec<String>),
+    pub protection: Protection,
     pub bypassed_filter: String,
     pub clients: u64,
     pub max_clients: u64,

@@ -3,11 +3,13 @@
 mod check;
 mod checks;
 mod facts;
+mod protection;
 
 use std::fmt;
 
 use check::{Check, Status};
 pub use facts::{Facts, SLOW_MS, Traffic, WINDOW_SECONDS};
+pub use protection::Protection;
 use serde_json::{Value, json};
 
 pub struct Report(Vec<(&'static str, Check)>);

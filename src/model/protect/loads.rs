@@ -91,10 +91,10 @@ impl Loads {
         Self(Table::new(capacity))
     }
 
-    /// Whether a key of this name has a record, in any database.
+    /// Whether a key of this name has a record, in any database. It may have run out.
     #[inline]
-    pub fn knows(&self, name: NameHash, now: Millis, lease: Millis) -> bool {
-        self.0.find(name, |record| record.at(now, lease).worth(now) != Worth::Nothing).is_some()
+    pub fn knows(&self, name: NameHash) -> bool {
+        self.0.find(name, |_| true).is_some()
     }
 
     fn slot(&self, name: NameHash, db: i32) -> Option<Slot> {

@@ -49,9 +49,18 @@ impl Native {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn named(word: &[u8]) -> Option<Self> {
-        Self::ALL.into_iter().find(|native| is(word, native.name().to_bytes()))
+        // Every command of every client comes here, and most are ruled out by their length.
+        let among =
+            |natives: &[Self]| natives.iter().copied().find(|it| is(word, it.name().to_bytes()));
+        match word.len() {
+            3 => among(&[Self::Get, Self::Set, Self::Del]),
+            4 => among(&[Self::Mget, Self::Mset]),
+            5 => among(&[Self::Setex, Self::Setnx]),
+            6 => among(&[Self::Psetex, Self::Unlink]),
+            _ => None,
+        }
     }
 
     pub fn is_read(self) -> bool {
@@ -165,10 +174,10 @@ impl Write {
         native: Native,
         count: usize,
         word: impl Fn(usize) -> &'a [u8],
-        now: Millis,
+        now: impl Fn() -> Millis,
     ) -> Self {
         let ttl = |position, form, unit: Millis| {
-            let start = if form == TtlForm::Instant { now } else { 0 };
+            let start = if form == TtlForm::Instant { now() } else { 0 };
             let millis = positive(word(position))? * unit - start;
             (1..=LONGEST).contains(&millis).then_some(Ttl { position, form, millis })
         };
@@ -226,7 +235,7 @@ mod tests {
 
     fn parse(line: &str) -> Write {
         let words: Vec<_> = line.split(' ').map(str::as_bytes).collect();
-        Write::parse(Native::named(words[0]).unwrap(), words.len(), |at| words[at], 5000)
+        Write::parse(Native::named(words[0]).unwrap(), words.len(), |at| words[at], || 5000)
     }
 
     #[test]

@@ -4,12 +4,15 @@ use super::loads::{Load, Version};
 use super::{Protector, RuleId, Visit};
 use crate::model::time::Millis;
 
+/// How far behind the clock of `plain_hit` may be.
+const CLOCK_LAG: Millis = 50;
+
 impl Protector {
     /// Counts a hit on a value that is too far from its expiry for a refresh. Most reads end here.
     #[inline]
     pub fn plain_hit(&mut self, rule: RuleId, expires_in: Millis) -> bool {
         let progress = &mut self.progress[rule];
-        let plain = expires_in > progress.load_times.longest_lead();
+        let plain = expires_in > progress.load_times.longest_lead() + CLOCK_LAG;
         progress.counters.hits += u64::from(plain);
         plain
     }

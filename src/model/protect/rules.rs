@@ -85,12 +85,35 @@ fn parse_prefix(pattern: &[u8]) -> Result<&[u8]> {
 /// A rule's position in `Rules`.
 pub type RuleId = usize;
 
+/// What a search needs of a rule. Most searches are settled by comparing `head`s.
+#[derive(Debug, Clone)]
+struct Indexed {
+    head: u64,
+    /// The bits of `head` that the prefix fills.
+    mask: u64,
+    prefix: Box<[u8]>,
+    /// The longest other rule whose prefix starts this one's.
+    parent: Option<RuleId>,
+    active: bool,
+}
+
+/// The first eight bytes, as a number that sorts as they do.
+#[inline]
+fn head(name: &[u8]) -> u64 {
+    match name.first_chunk() {
+        Some(&bytes) => u64::from_be_bytes(bytes),
+        None => {
+            name.iter().zip((0..8).rev()).map(|(&byte, place)| u64::from(byte) << (8 * place)).sum()
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
     /// In order of prefix.
     rules: Vec<Rule>,
-    /// For each rule, the longest other rule whose prefix starts its own.
-    parents: Vec<Option<RuleId>>,
+    /// For each rule.
+    index: Vec<Indexed>,
 }
 
 impl Rules {
@@ -110,10 +133,14 @@ impl Rules {
         if let Some(pair) = rules.windows(2).find(|pair| pair[0].prefix == pair[1].prefix) {
             return Err(refuse(&[&*pair[0].prefix, b"*"].concat(), "its prefix is given twice"));
         }
-        let parent = |(id, rule): (RuleId, &Rule)| {
-            rules[..id].iter().rposition(|other| rule.prefix.starts_with(&other.prefix))
+        let indexed = |(id, rule): (RuleId, &Rule)| Indexed {
+            head: head(&rule.prefix),
+            mask: head(&[0xff; 8][..rule.prefix.len().min(8)]),
+            prefix: rule.prefix.clone(),
+            parent: rules[..id].iter().rposition(|other| rule.prefix.starts_with(&other.prefix)),
+            active: rule.mode != Mode::Off,
         };
-        Ok(Self { parents: rules.iter().enumerate().map(parent).collect(), rules })
+        Ok(Self { index: rules.iter().enumerate().map(indexed).collect(), rules })
     }
 
     pub fn all(&self) -> &[Rule] {
@@ -127,13 +154,21 @@ impl Rules {
     /// The rule with the longest prefix of `key`, unless that is `OFF`.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<RuleId> {
+        let head = head(key);
+        let no_later =
+            |rule: &Indexed| rule.head < head || (rule.head == head && *rule.prefix <= *key);
         // Any prefix of the key is also a prefix of the last rule that sorts no later than the key.
-        let mut id =
-            self.rules.partition_point(|rule| !sorts_after(&rule.prefix, key)).checked_sub(1)?;
-        while shared_length(&self.rules[id].prefix, key) < self.rules[id].prefix.len() {
-            id = self.parents[id]?;
+        let mut id = self.index.partition_point(no_later).checked_sub(1)?;
+        loop {
+            let (rule, length) = (&self.index[id], self.index[id].prefix.len());
+            if head & rule.mask == rule.head
+                && length <= key.len()
+                && (length <= 8 || key.starts_with(&rule.prefix))
+            {
+                return rule.active.then_some(id);
+            }
+            id = rule.parent?;
         }
-        (self.rules[id].mode != Mode::Off).then_some(id)
     }
 
     /// Whether some key that starts with `start` is under a rule.
@@ -144,18 +179,6 @@ impl Rules {
                 .iter()
                 .any(|rule| rule.mode != Mode::Off && rule.prefix.starts_with(start))
     }
-}
-
-/// A loop, because prefixes are short and a call to `memcmp` would cost more.
-#[inline]
-fn shared_length(a: &[u8], b: &[u8]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
-
-#[inline]
-fn sorts_after(a: &[u8], b: &[u8]) -> bool {
-    let shared = shared_length(a, b);
-    a.get(shared) > b.get(shared)
 }
 
 fn refuse(pattern: &[u8], why: &str) -> Error {
@@ -193,8 +216,8 @@ mod tests {
 
         #[test]
         fn the_longest_prefix_wins(
-            prefixes in prop::collection::btree_map("[ab]{0,4}", any::<bool>(), 0..12),
-            key in "[abc]{0,5}",
+            prefixes in prop::collection::btree_map("(aaaaaa)?[a\0]{0,4}", any::<bool>(), 0..12),
+            key in "(aaaaaa)?[a\0c]{0,5}",
         ) {
             let line = |(prefix, &off)| format!("{prefix}* {};", if off { "OFF" } else { "" });
             let rules = Rules::parse(prefixes.iter().map(line).collect::<String>().as_bytes()).unwrap();

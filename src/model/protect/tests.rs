@@ -39,8 +39,8 @@ impl World {
     /// The TTL that was stored, with no jitter.
     fn set(&mut self, key: &str, ttl: Millis) -> Millis {
         let ((visit, expires_at), text) = (self.visit(key), ttl.to_string());
-        let write = Write::parse(Native::Psetex, 4, |_| text.as_bytes(), self.now);
-        let route = self.protector.route(visit.rule, visit.name, write, (self.now, LEASE), !0);
+        let write = Write::parse(Native::Psetex, 4, |_| text.as_bytes(), || self.now);
+        let route = self.protector.route(visit.rule, visit.name, write, !0);
         let mut plan = Default::default();
         if route == Route::Substitute {
             plan = self.protector.plan(visit, write, expires_at, b"v", !0);

@@ -30,21 +30,14 @@ pub struct Plan {
 impl Protector {
     /// Whether a write or delete of a key of this name, in any database, needs to be seen.
     #[inline]
-    pub fn knows(&self, name: &[u8], now: Millis, lease: Millis) -> bool {
-        self.loads.knows(self.hash(name), now, lease)
+    pub fn knows(&self, name: &[u8]) -> bool {
+        self.loads.knows(self.hash(name))
     }
 
     #[inline]
-    pub fn route(
-        &self,
-        rule: RuleId,
-        name: &[u8],
-        write: Write,
-        (now, lease): (Millis, Millis),
-        random: u64,
-    ) -> Route {
+    pub fn route(&self, rule: RuleId, name: &[u8], write: Write, random: u64) -> Route {
         let name = self.hash(name);
-        if self.loads.knows(name, now, lease) {
+        if self.loads.knows(name) {
             return Route::Substitute;
         }
         if !self.protects(rule) {

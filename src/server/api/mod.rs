@@ -17,7 +17,7 @@ mod timer;
 mod vitals;
 
 pub use called::Called;
-pub use clock::{command_clock, wall_clock};
+pub use clock::{command_clock, rough_clock, wall_clock};
 pub use context::{Context, OK, Server, Startup, accepted, must};
 pub use exclusive::Exclusive;
 pub use guard::{c_string, contained, guarded, lock, log_panics, warn, warn_without_allocating};

@@ -21,6 +21,12 @@ pub struct Command {
     pub run: fn(&mut Call) -> Result<()>,
 }
 
+impl Command {
+    pub const fn is_internal(&self) -> bool {
+        self.name.to_bytes()["cguard.".len()] == b'_'
+    }
+}
+
 /// A waiter's handler is run again, with a new `Call`, until it replies.
 pub struct Call<'a, 's> {
     pub command: &'static Command,

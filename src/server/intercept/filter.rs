@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
 
 use crate::error::{Error, Result};
-use crate::server::api::{OK, OwnedStr, Server, Str, accepted, command_clock, contained};
+use crate::server::api::{OK, OwnedStr, Server, Str, accepted, contained};
 
 static FILTER: AtomicPtr<RedisModuleCommandFilter> = AtomicPtr::new(null_mut());
 
@@ -110,11 +110,5 @@ impl Incoming<'_> {
     pub fn client(&self) -> Option<u64> {
         // SAFETY: the pointer is written only while the module loads, and the context is valid.
         unsafe { { raw::RedisModule_CommandFilterGetClientId }.map(|client| client(self.0)) }
-    }
-
-    /// In milliseconds. It may be a little behind.
-    #[inline]
-    pub fn now(&self) -> i64 {
-        command_clock() / 1000
     }
 }

@@ -12,6 +12,7 @@ use crate::model::turn::Turn;
 use crate::server::admission::server_asks_for_keys;
 use crate::server::api::{
     OK, Replies, Server, Startup, Str, accepted, c_string, command_clock, contained, guarded,
+    rough_clock,
 };
 use crate::server::command::{Call, Command, Role};
 use crate::server::waiting::waiters;
@@ -79,7 +80,10 @@ unsafe extern "C" fn enter<D: Declared>(
     // SAFETY: a command's context has a client, and is valid until we return.
     let (mut server, replies) = unsafe { (Server::new(ctx), Replies::new(ctx, false)) };
     server.written = (waiters() > 0).then(Vec::new);
-    let (reply, micros, turn) = (replies.writer(), command_clock(), Turn::Newcomer);
+    // A read's stand-in asks for the exact time only when its key is close to expiry.
+    let rough = const { matches!(D::COMMAND.role, Role::Read) && D::COMMAND.is_internal() };
+    let micros = if rough { rough_clock() } else { command_clock() };
+    let (reply, turn) = (replies.writer(), Turn::Newcomer);
     let mut call = Call { command, args, server: &mut server, reply, micros, turn };
     if let Err(error) = guarded(|| (command.run)(&mut call)) {
         contained(|| replies.fail(&error));

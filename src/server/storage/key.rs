@@ -191,6 +191,16 @@ impl Key<'_> {
         unsafe { api!(RedisModule_ValueLength(self.raw)) }
     }
 
+    /// A plain string and its expiry, in as few calls as the API allows.
+    #[inline]
+    pub fn string(&self) -> Option<(&[u8], Option<Millis>)> {
+        (self.type_number() == raw::REDISMODULE_KEYTYPE_STRING).then(|| {
+            // SAFETY: the key is open and has a value.
+            let at = unsafe { api!(RedisModule_GetAbsExpire(self.raw)) };
+            (self.text(), (at >= 0).then_some(at))
+        })
+    }
+
     /// The bytes of a plain string; empty for any other key.
     #[inline]
     pub fn text(&self) -> &[u8] {
