@@ -57,8 +57,9 @@ class Node:
         """A pipeline. A failed command's reply is its exception, but a misconfiguration is raised."""
         reads_only = all(map(self._dialect.is_read, commands))
         replies = await self._exchange(commands, reads_only, urgent)
-        if any(isinstance(reply, Exception) for reply in replies):
-            return await self.settle(commands, replies, urgent)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                return await self.settle(commands, replies, urgent)
         return replies
 
     async def settle(self, commands: Sequence[Command], replies: list[Any], urgent: bool) -> list[Any]:

@@ -56,13 +56,21 @@ class Router:
 
     async def call(self, command: Command, *, urgent: bool = False, wait: float | None = None) -> Any:
         """An urgent command does not queue behind others. One that waits may come back before its time."""
-        await self.ready()
-        node = self.node_for(self._dialect.key_of(command))
+        return checked(await self._send(command, urgent, wait))
+
+    async def _send(self, command: Command, urgent: bool, wait: float | None = None) -> Any:
+        topology = self.topology
+        try:
+            if time.monotonic() > topology.refresh_at:
+                await self.ready()
+            node = topology.primary or self.node_for(self._dialect.key_of(command))
+        except Unavailable as error:
+            return error
         if wait is None:
             (reply,) = await node.run((command,), urgent=urgent)
         else:
             reply = await node.wait((command,), wait)
-        return checked(await self._follow(node, command, reply, wait))
+        return await self._follow(node, command, reply, wait) if isinstance(reply, Exception) else reply
 
     async def call_packed(self, key: bytes, packed: bytes) -> Any:
         """`call` under asyncio, for the one command that most calls send: a short write, already packed."""
@@ -102,6 +110,8 @@ class Router:
 
     async def pipeline(self, commands: Sequence[Command], *, urgent: bool = False) -> list[Any]:
         """One round trip, to all servers at once. A command that fails has its exception as its reply."""
+        if len(commands) == 1:
+            return [await self._send(commands[0], urgent)]
         replies: list[Any] = [None] * len(commands)
         by_node: defaultdict[Node, list[int]] = defaultdict(list)
         try:
