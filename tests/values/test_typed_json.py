@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Optional
 
 import pydantic
 import pytest
+import sqlalchemy
 from cguard import Json
 from cguard._api.serializer import serializer_for
 from hypothesis import given
@@ -140,6 +141,13 @@ def test_the_bytes_are_what_another_language_would_expect():
 def test_a_tuple_may_stand_for_a_list():
     assert round_trip(Sequence[Line], (LINE,)) == [LINE]
     assert round_trip(Line, dataclasses.replace(LINE, note=(1, 2))).note == [1, 2]
+
+
+def test_a_drivers_rows_may_stand_for_tuples_and_dicts():
+    with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as database:
+        query = sqlalchemy.text("SELECT 1 AS id")
+        assert round_trip(list[tuple[int]], database.execute(query).all()) == [(1,)]
+        assert round_trip(list[Row], database.execute(query).mappings().all()) == [{"id": 1}]
 
 
 @pytest.mark.parametrize("fold", [0, 1])

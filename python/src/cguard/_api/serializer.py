@@ -11,7 +11,7 @@ import inspect
 import json
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, get_args, get_type_hints
 
 import msgspec
@@ -51,8 +51,9 @@ class Json:
             return (_UNTYPED if misfit else b"") + _encode_plain(value).encode()
         except TypeError as error:
             raise TypeError(
-                f"{misfit or codec.unusable or error}. Give the loader a return annotation that names the "
-                "value's exact type, or pass serializer=cguard.Json(that type), or another serializer"
+                f"{misfit or codec.unusable or error}. The loader's return annotation, or serializer="
+                "cguard.Json(type), must name the value's exact type, made of dataclasses, pydantic models "
+                "and standard types: copy an ORM's object into one. Or pass serializer=pickle"
             ) from None
 
     def loads(self, data: bytes, /) -> Any:
@@ -122,7 +123,9 @@ def _codec_of(annotation: Any) -> _Codec:
     if annotation is Any:
         return _Codec(None, _loads_plain)
     if not any(_is_pydantics(part) for part in _parts(annotation, set())):
-        return _Codec(msgspec.json.encode, msgspec.json.Decoder(annotation).decode)
+        return _Codec(
+            msgspec.json.Encoder(enc_hook=_as_builtin).encode, msgspec.json.Decoder(annotation).decode
+        )
     from pydantic import TypeAdapter
 
     adapter = TypeAdapter(annotation)
@@ -134,6 +137,17 @@ def _codec_of(annotation: Any) -> _Codec:
         if by_name
         else adapter.validate_json,
     )
+
+
+def _as_builtin(value: Any) -> Any:
+    """For what only acts as a dict or a tuple, such as a database driver's rows."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Sequence):
+        return list(value)
+    raise TypeError(f"a {type(value).__name__} has no form in JSON")
 
 
 def _loads_plain(data: bytes) -> Any:
@@ -182,10 +196,10 @@ def _check_same(written: Any, read: Any, path: str) -> None:
 
 def _members(value: Any) -> tuple[type, dict[Any, Any]] | None:
     """A container's kind, and its members by name or position."""
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
         return list, dict(enumerate(value))
-    if isinstance(value, dict):
-        return dict, value
+    if isinstance(value, Mapping):
+        return dict, dict(value)
     if dataclasses.is_dataclass(value):
         return type(value), {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(value, "__pydantic_private__"):
