@@ -30,8 +30,9 @@ BIN := .venv/bin
 VENV := .venv/installed
 MODULE := target/release/libcguard.so
 NODE_MODULES := examples/node/node_modules/.installed
+UNCHANGED_MODULES := tests/adoption/unchanged/node_modules/.installed
 
-NEEDS := $(addprefix need-,compiler server python packager node postgres valgrind fuzzer)
+NEEDS := $(addprefix need-,compiler server python packager node php postgres valgrind fuzzer)
 
 .PHONY: build run install dist test test-servers test-oldest test-valgrind fuzz soak lint format bench demo venv clean $(NEEDS)
 
@@ -54,7 +55,7 @@ install: $(if $(SUDO_USER),,$(if $(shell command -v cargo),build))
 dist: need-compiler need-python need-packager
 	packaging/dist "$(DIST)"
 
-test: build need-server need-packager need-postgres $(VENV) $(NODE_MODULES)
+test: build need-server need-packager need-php need-postgres $(VENV) $(NODE_MODULES) $(UNCHANGED_MODULES)
 	cargo test
 	$(BIN)/pytest --numprocesses 4 $(ARGS)
 
@@ -112,7 +113,7 @@ bench demo: build need-server $(VENV)
 venv: $(VENV)
 
 clean:
-	rm -rf target fuzz/target .venv .servers dist examples/node/node_modules
+	rm -rf target fuzz/target .venv .servers dist examples/node/node_modules $(dir $(UNCHANGED_MODULES))
 
 $(VENV): requirements-dev.txt python/pyproject.toml
 	@scripts/install-missing python
@@ -123,6 +124,11 @@ $(VENV): requirements-dev.txt python/pyproject.toml
 $(NODE_MODULES): examples/node/package.json
 	@scripts/install-missing node
 	cd examples/node && npm install --no-audit --no-fund
+	@touch $@
+
+$(UNCHANGED_MODULES): tests/adoption/unchanged/package.json
+	@scripts/install-missing node
+	cd $(<D) && npm install --no-audit --no-fund
 	@touch $@
 
 $(NEEDS): need-%:
