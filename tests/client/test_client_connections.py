@@ -191,6 +191,22 @@ def test_an_untrusted_certificate_is_an_error_and_no_outage(app, tls):
     assert r("KEYS *") == []
 
 
+def test_a_certificate_file_that_is_missing_is_an_error_and_no_outage(app, tls):
+    with pytest.raises(redis.AuthenticationError, match="cannot read the ssl_ files"):
+        app.guard(app.redis.Redis(ssl_ca_certs="missing.pem", **tls[1])).get("k", never)
+
+
+def test_a_server_that_wants_a_clients_certificate_says_so(app, tls):
+    _, options = tls
+    client = app.redis.Redis(host=HOST, port=options["port"], ssl=True, ssl_ca_certs=options["ssl_certfile"])
+
+    def error():  # The server's reset may overtake its reason.
+        with app.guard(client) as guard:
+            return background(guard.health).exception(PATIENCE)
+
+    wait_until(lambda: isinstance(error(), redis.AuthenticationError))
+
+
 def test_a_certificate_for_another_host_passes_only_if_the_client_does_not_check(app, tls):
     r, options = tls
     options |= {"host": "localhost", "ssl_ca_certs": options["ssl_certfile"]}

@@ -1,5 +1,6 @@
 """Opens a connection to one server and logs in. Each step may take its time, as long as it is not silent."""
 
+import re
 import socket
 import ssl
 from collections import deque
@@ -12,12 +13,14 @@ import redis.asyncio
 
 from cguard._runtime import Command, Wire
 from cguard._runtime.threads import run
-from cguard._runtime.wire import NotRedis, error_code
+from cguard._runtime.wire import Broken, NotRedis, error_code
 from cguard._transport.contract import Context, checked
 from cguard._transport.source import TLS_CONNECTIONS, Address, Source
 
 NOT_SERVING = {"LOADING", "BUSY", "MASTERDOWN"}
 _PASSING = ("max number of clients", "problem with LDAP")
+_BAD_CERTIFICATE = re.compile("CERTIFICATE|UNKNOWN_CA")
+"""In OpenSSL's names for either side's refusal of the other."""
 
 
 def is_misconfiguration(error: object) -> bool:
@@ -59,9 +62,9 @@ class Dialer:
         connection = self._source.describe(self._address)
         connection.db = connection.db if db is None else db
         # The context is kept only while it works, so that certificates that were renewed on disk are read.
-        tls, wire = self._tls, None
+        secure, tls, wire = isinstance(connection, TLS_CONNECTIONS), self._tls, None
         try:
-            if not tls and isinstance(connection, TLS_CONNECTIONS):
+            if secure and not tls:
                 tls = self._tls = await self._runtime.offload(partial(_tls_context, connection))
             sock = await self._runtime.offload(partial(self._open, connection))
             self.steps += 1
@@ -72,8 +75,13 @@ class Dialer:
             self._tls = None
             if wire:
                 wire.close()
-            elif isinstance(error, ssl.SSLCertVerificationError):
-                raise redis.AuthenticationError(f"{self._address[0]} is not trusted: {error}") from error
+            if (
+                secure
+                and isinstance(error, (OSError, Broken))
+                and (not tls or _BAD_CERTIFICATE.search(str(error)))
+            ):
+                problem = "a certificate is not trusted" if tls else "cannot read the ssl_ files"
+                raise redis.AuthenticationError(f"{self._address[0]}: {problem}: {error}") from error
             raise
         return wire
 
