@@ -54,6 +54,27 @@ def test_a_failing_origin_is_tried_once_in_each_backoff(r, guard):
     assert (read_during_a_backoff(), origin.loads) == ([origin.value] * 10, 2)
 
 
+def test_a_load_that_works_ends_the_replay_of_its_functions_exceptions(r, guard):
+    r("CGUARD.FAIL k", r.lease("k"), "BACKOFF", 600)
+    with pytest.raises(OSError):
+        guard.get("k", Origin(OSError()))
+    assert [guard.get(key, Origin()) for key in ("other", "k")] == ["row"] * 2
+
+
+def test_waiters_do_not_load_one_after_another_when_the_server_is_full(start, app):
+    r, first, later = start(), Origin(held=True), Origin(held=True)
+    guard = app.guard(r.server, lease=60)
+    callers = [background(guard.get, "k", first)]
+    first.wait_for()
+    callers += [background(app.guard(r.server).get, "k", later) for _ in range(2)]
+    wait_for_waiters(r, 2)
+    r("CONFIG SET maxmemory 1")
+    first.release()
+    later.wait_for(2)
+    later.release()
+    assert outcomes(callers) == ["row"] * 3
+
+
 def test_another_processs_failure_does_not_fail_a_caller_whose_origin_works(r, guard):
     r("CGUARD.FAIL k", r.lease("k"), "BACKOFF", 600)
     assert [guard.get("k", Origin(n)) for n in range(3)] == [0, 1, 2]

@@ -54,6 +54,14 @@ def test_a_rebuild_drops_deleted_ids_and_keeps_those_created_meanwhile(ids, user
     assert [bool(user(n)) for n in range(1, 6)] == [True, False, True, True, True]
 
 
+def test_a_row_created_after_the_list_was_read_survives_the_rebuild(ids, user):
+    ids.rebuild(lambda: [1, 2], **EXACT)
+    listed = [1]
+    user.created(3)
+    ids.rebuild(listed)
+    assert [bool(user(n)) for n in (1, 3, 9)] == [True, True, False]
+
+
 def broken():
     yield 2
     raise OSError("the cursor was closed")
@@ -117,7 +125,7 @@ def test_created_works_when_the_filter_is_full(r, user):
 def test_a_rebuild_replaces_a_filter_that_has_overflowed(r, ids, user):
     r.store_filter("ids", "1", options="0.000001 1 NONSCALING")
     user.created(2)
-    assert ids.rebuild(range(500)) == 500
+    assert ids.rebuild(lambda: range(500)) == 500
     assert (user(499), user(500)) == ("user 499", None)
 
 

@@ -56,6 +56,7 @@ def test_never_stale_overrides_the_guards_default(r, app):
     "change",
     [
         *("DEL k:1", "UNLINK k:1", "SET k:1 2", "PEXPIRE k:1 1", "RENAME k:1 other", "FLUSHALL", "FLUSHDB"),
+        "SWAPDB 0 1",
         *("CGUARD.INVALIDATE k:1", "CGUARD.INVALIDATE k:1 SOFT", "CGUARD.INVALIDATE k:1 HOLD 600"),
         *("CGUARD.SET k:1 2 EX 600", "CGUARD.SETJ k:1 600 2"),
     ],

@@ -88,7 +88,7 @@ def test_a_guard_may_start_during_an_outage(r, app, outage):
     with outage(r):
         value, seconds = timed(guard.get, "k", Origin(), local=600)
     assert (value, seconds < SOON) == ("row", True)
-    wait_until(lambda: calls(r, "hello") > 1 and calls(r, "cguard.fail"), what="the guard to look by itself")
+    wait_until(lambda: calls(r, "hello") > 1, what="the guard to look by itself")
     wait_for_redis(guard)
 
 

@@ -65,8 +65,6 @@ def test_a_serializer_can_be_given(guard):
     assert (
         guard.get("k", lambda: value, serializer=pickle) == guard.get("k", never, serializer=pickle) == value
     )
-    with pytest.raises(SerializationError, match="another serializer"):
-        guard.get("k", never)
 
 
 @pytest.mark.parametrize(

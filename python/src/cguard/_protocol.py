@@ -3,10 +3,13 @@
 The functions of the last section are the transport's `Dialect`.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from redis import ResponseError
 
 from cguard._runtime import Command
 from cguard._transport import pack
@@ -80,13 +83,22 @@ class Expiry(NamedTuple):
     jitter: float | None
 
 
-def fill(key: bytes, data: bytes | None, token: int, ttl: float, expiry: Expiry) -> Command:
+def fill(
+    key: bytes, data: bytes | None, token: int, ttl: float | None, expiry: Expiry, tags: Sequence[bytes]
+) -> Command:
+    """For an absence, `ttl` only bounds the server's default."""
     stale, absence_ttl, jitter = expiry
-    rest = (*_option(b"JITTER", jitter), b"TOKEN", token)
+    tagged: Command = (b"TAGS", len(tags), *tags) if tags else ()
+    rest: Command = (
+        *_option(b"JITTER", jitter),
+        b"TOKEN",
+        token,
+        *tagged,
+    )
     if data is None:
-        return (b"CGUARD.SETNULL", key, *(_option(b"EX", absence_ttl) or (b"ATMOST", ttl)), *rest)
+        return (b"CGUARD.SETNULL", key, *(_option(b"EX", absence_ttl) or _option(b"ATMOST", ttl)), *rest)
     window = (b"STALE", b"FOREVER") if stale == math.inf else _option(b"STALE", stale or None)
-    return (b"CGUARD.SET", key, data, b"EX", ttl, *window, *rest)
+    return (b"CGUARD.SET", key, data, *_option(b"EX", ttl), *window, *rest)
 
 
 def fail(key: bytes, token: int, backoff: float | None = None) -> Command:
@@ -97,11 +109,31 @@ def invalidate(key: bytes, soft: bool, hold: float | None) -> Command:
     return (b"CGUARD.INVALIDATE", key, *(b"SOFT",) * soft, *_option(b"HOLD", hold))
 
 
+def discard(key: bytes, data: bytes) -> Command:
+    return (b"CGUARD.DISCARD", key, data)
+
+
+# Tags
+
+SIGNALS = b"__cguard__:"
+"""The module tells tracking clients of names under this. Any but a tag's means that all may have changed."""
+TAG_SIGNAL = SIGNALS + b"tag:"
+MOST_TAGS = LONGEST_TAG = 1024
+
+
+def invalidate_tag(tag: bytes, soft: bool, hold: float | None) -> Command:
+    return (b"CGUARD.TAG.INVALIDATE", 1, tag, *(b"SOFT",) * soft, *_option(b"HOLD", hold))
+
+
 # Locks and limits
 
 
 def lock(key: bytes, seconds: float) -> Command:
     return (b"CGUARD.LOCK", key, seconds)
+
+
+def acquire(key: bytes, limit: int, seconds: float) -> Command:
+    return (b"CGUARD.ACQUIRE", key, limit, seconds)
 
 
 def extend(key: bytes, token: int, seconds: float) -> Command:
@@ -136,7 +168,10 @@ def admission(reply: Any) -> Admission:
 
 # Filters
 
+NO_FILTER = "not found"
 FILTER_ADD = b"CGUARD.BF.MADD"
+MERGE, IDS_TOO_OLD = b"merge", "the ids may be older than"
+"""What a feed may answer: the filter keeps every id that it has, or it refuses these."""
 
 
 def filter_check(key: bytes, items: Sequence[bytes]) -> Command:
@@ -148,8 +183,13 @@ def filter_add(key: bytes, items: Sequence[bytes]) -> Command:
     return (FILTER_ADD, key, *items)
 
 
-def filter_rebuild(key: bytes, error_rate: float, capacity: int) -> Command:
-    return (b"CGUARD.BF.REBUILD", key, error_rate, capacity)
+def filter_rebuild(key: bytes, error_rate: float, capacity: int, is_current: bool) -> Command:
+    """`is_current` promises that the ids will be read after the reply."""
+    return (b"CGUARD.BF.REBUILD", key, error_rate, capacity, *(b"CURRENT",) * is_current)
+
+
+def filter_feed(key: bytes, token: int, items: Sequence[bytes]) -> Command:
+    return (b"CGUARD.BF.FEED", key, token, *items)
 
 
 def filter_commit(key: bytes, token: int) -> Command:
@@ -189,10 +229,42 @@ def filter_fields(reply: Any) -> FilterInfo:
 # Watching
 
 HEALTH: Command = (b"CGUARD.HEALTH", b"JSON")
+PROTECTED: Command = (b"CGUARD.PROTECTED",)
 
 
 def hot_keys(count: int) -> Command:
     return (b"CGUARD.HOTKEYS", b"COUNT", count)
+
+
+def inspect(key: bytes) -> Command:
+    return (b"CGUARD.INSPECT", key)
+
+
+def inspection(reply: Any) -> dict[str, Any]:
+    """Tags stay bytes."""
+    pairs = zip(reply[::2], reply[1::2], strict=True)
+    return {name.decode(): value.decode() if isinstance(value, bytes) else value for name, value in pairs}
+
+
+# No server
+
+_tokens = itertools.count(1)
+
+
+def pretend(command: Command) -> Any:
+    """The reply of a server that holds nothing and refuses nothing."""
+    match command:
+        case (b"CGUARD.LOCK" | b"CGUARD.BF.REBUILD", *_):
+            return next(_tokens)
+        case (b"CGUARD.RATELIMIT", _, limit, *_):
+            return [1, limit, 0]
+        case (b"CGUARD.BF.MADD", _, *items):
+            return [1] * len(items)
+        case (b"CGUARD.BF.INFO", _):
+            return ResponseError(NO_FILTER)
+        case (b"CGUARD.INSPECT", _):
+            return [b"kind", b"none"]
+    return 1
 
 
 # The dialect
@@ -202,9 +274,9 @@ def _names(ours: str, native: bytes) -> frozenset[object]:
     return frozenset([*(f"CGUARD.{name}".encode() for name in ours.split()), *native.split()])
 
 
-_READS = _names("GET_RO BF.CHECK BF.INFO INSPECT HEALTH HOTKEYS", b"GET INFO SCAN")
-_REPEATABLE = _READS | _names("INVALIDATE BF.MADD EXTEND", b"SET DEL")
-_GRANTS = _names("LOCK BF.REBUILD", b"")
+_READS = _names("GET_RO BF.CHECK BF.INFO INSPECT HEALTH HOTKEYS PROTECTED", b"GET INFO SCAN")
+_REPEATABLE = _READS | _names("INVALIDATE TAG.INVALIDATE DISCARD BF.MADD BF.FEED EXTEND", b"SET DEL")
+_GRANTS = _names("LOCK ACQUIRE BF.REBUILD", b"")
 _NO_TOKEN = 2**53 - 1
 
 

@@ -8,15 +8,17 @@ from typing import Any
 
 from cguard import _protocol as protocol
 from cguard._api.keys import Key, Template, item_bytes, to_bytes
-from cguard._api.options import Around, Options, policy_of
+from cguard._api.options import Around, Hooks, Options, policy_of
 from cguard._api.serializer import serializer_for
+from cguard._api.tags import Tags, listed, tag_bytes, tags_of
 from cguard._cache.engine import Engine
 from cguard._cache.filter import FilterFlow, RebuildOptions
 from cguard._cache.flow import Flow
 from cguard._cache.keeper import Keeper
-from cguard._cache.outbox import Pending
-from cguard._cache.read import Policy, Read
-from cguard._cache.settings import Settings, check_seconds
+from cguard._cache.outbox import Outbox, Pending
+from cguard._cache.policy import Isolation, Policy
+from cguard._cache.read import Read
+from cguard._cache.settings import Duration, Settings, check_seconds
 from cguard._cache.stats import Stats
 from cguard._cache.warm import Warmed, warm
 from cguard._runtime import Job, Runtime
@@ -41,20 +43,37 @@ if hasattr(os, "register_at_fork"):
 
 
 class BaseGuard:
-    def __init__(self, source: Source, settings: Settings | None, defaults: Options) -> None:
+    _isolation: Any = None
+    """A method that a subclass may define, for the caller's `Isolation`. After a load it gets `loaded`."""
+    _may_wait: Any = None
+    """And this one: whether the caller may now wait for another's load, rather than load for itself."""
+
+    def __init__(self, source: Source, settings: Settings | None, prefix: Key, defaults: Options) -> None:
         if not isinstance(settings, Settings | None):
             raise TypeError(f"settings must be a cguard.Settings, not {settings!r}")
-        policy_of({"ttl": 1, "stale": 1}, defaults, Stats())  # A bad default fails here.
+        if not isinstance(prefix, (str, bytes)):
+            raise TypeError(f"prefix must be str or bytes, not {prefix!r}")
+        self._prefix = to_bytes(prefix)
+        self._hooks = Hooks(self._prefix, self._isolation, self._may_wait)
+        policy_of({"ttl": 1, "stale": 1}, defaults, "", Stats(), self._hooks)  # A bad default fails here.
         self.stats: dict[str, Stats] = {"get": Stats(), "get_many": Stats(), "warm": Stats()}
         """This process's counters: by key template for cached functions, else by method."""
-        self._source, self._settings, self._defaults = source, settings or Settings(), defaults
+        self._source: Source | None = source
+        self._settings, self._defaults = settings or Settings(), defaults
         self._engines: dict[Any, Engine] = {}
-        self._pending: Pending = {}
+        self._pending = Pending(self._prefix)
         self._templates: dict[str, Template] = {}
         self._functions: dict[str, str] = {}
         """Where the function of each template is defined."""
         self._policies: dict[tuple[Any, ...], Policy] = {}
         guards.add(self)
+
+    def _pass_through(self) -> None:
+        self._source, self._hooks = None, Hooks(self._prefix, lambda loaded=False: Isolation.PRIVATE, None)
+        self._defaults = {"ttl": 1} | self._defaults
+
+    def _name(self, key: Key) -> bytes:
+        return self._prefix + to_bytes(key)
 
     def _engine(self) -> Engine:
         raise NotImplementedError
@@ -69,17 +88,22 @@ class BaseGuard:
         try:
             return self._policies[given]
         except TypeError:  # An option that cannot be hashed.
-            return policy_of(self._defaults, options, self.stats[method])
+            return self._new_policy(method, options)
         except KeyError:
             if len(self._policies) >= MAX_POLICIES:
                 self._policies.clear()
-            return self._policies.setdefault(given, policy_of(self._defaults, options, self.stats[method]))
+            return self._policies.setdefault(given, self._new_policy(method, options))
+
+    def _new_policy(self, function: str, options: Options, defaults: Options | None = None) -> Policy:
+        stats = self.stats.setdefault(function, Stats())
+        return policy_of(defaults or self._defaults, options, function, stats, self._hooks)
 
     def _get_many(
         self,
         keys: Iterable[Key],
         load: Callable[..., Any],
         item: Callable[[Any], object] | None,
+        tags: Tags,
         options: Options,
     ) -> Coroutine[Any, Any, dict[Any, Any]]:
         policy, values = self._policy("get_many", options), dict.fromkeys(_many(keys))
@@ -89,52 +113,60 @@ class BaseGuard:
         item_of(policy, "" if item else NO_ITEM)
         items = (lambda key: item_bytes(item(key))) if item else None
         serializer = policy.serializer or serializer_for(loader(load), batch=True)
-        return Flow(self._engine(), Read(policy, serializer, values, load, items, is_batch=True)).run()
+        read = Read(policy, serializer, values, load, items, tagger(listed(tags), policy), is_batch=True)
+        return Flow(self._engine(), read).run()
 
     def _warm(
         self,
         keys: Iterable[Key],
         load: Callable[[Any], Any],
         item: Callable[[Any], object] | None,
+        tags: Tags,
         concurrency: int,
         options: Options,
     ) -> Coroutine[Any, Any, Warmed]:
         policy = self._policy("warm", options)
         serializer = policy.serializer or serializer_for(loader(load))
-        reads = (
-            read_of(
-                to_bytes(key),
-                policy,
-                serializer,
-                item_of(policy, item(key) if item else NO_ITEM),
-                load,
-                (key,),
-            )
-            for key in _many(keys)
-        )
-        return warm(self._engine(), reads, concurrency)
+        tags = listed(tags)
+
+        def read(key: Key) -> Read:
+            gated = item_of(policy, item(key) if item else NO_ITEM)
+            return read_of(to_bytes(key), policy, serializer, gated, functools.partial(load, key), tags)
+
+        return warm(self._engine(), map(read, _many(keys)), concurrency)
 
     def _invalidation(
-        self, keys: Sequence[Key], soft: bool, hold: float | None, added: tuple[Key, bytes] | None = None
+        self, keys: Sequence[Key], soft: bool, hold: Duration | None, added: tuple[bytes, bytes] | None = None
     ) -> Job:
         """`added` is a filter and a new row's id, which must be in it before the absence goes."""
         hold = None if hold is None else check_seconds("hold", hold)
-        add = (protocol.filter_add(to_bytes(added[0]), [added[1]]),) if added else ()
-        work = {key: (*add, protocol.invalidate(key, soft, hold)) for key in map(to_bytes, keys)}
+        add = (protocol.filter_add(added[0], [added[1]]),) if added else ()
+        work = {key: (*add, protocol.invalidate(key, soft, hold)) for key in map(self._name, keys)}
+        return self._delivery(lambda outbox: outbox.deliver(work), list(work))
 
+    def _tag_invalidation(self, tags: Sequence[Key], soft: bool, hold: Duration | None) -> Job:
+        hold = None if hold is None else check_seconds("hold", hold)
+        names = [tag_bytes(tag, self._prefix) for tag in tags]
+        work = {tag: protocol.invalidate_tag(tag, soft, hold) for tag in names}
+        return self._delivery(
+            lambda outbox: outbox.deliver_tags(work), [protocol.TAG_SIGNAL + tag for tag in work]
+        )
+
+    def _delivery(self, deliver: Callable[[Outbox], Coroutine[Any, Any, None]], names: list[bytes]) -> Job:
         async def send() -> None:
             try:
-                await self._engine().outbox.deliver(work)
+                if names:
+                    await deliver(self._engine().outbox)
             finally:
                 for engine in list(self._engines.values()):  # In an outage, other loops hear no other way.
-                    engine.local.forget(*work)
+                    engine.local.forget(*names)
 
         return send
 
 
 class BaseFilter:
     def __init__(self, guard: BaseGuard, name: Key) -> None:
-        self._guard, self._key = guard, to_bytes(name)
+        self._guard, self._key = guard, guard._name(name)
 
     def _flow(self) -> FilterFlow:
         return FilterFlow(self._guard._engine(), self._key, item_bytes)
@@ -142,8 +174,8 @@ class BaseFilter:
     def _keep(
         self,
         ids: Callable[[], Any],
-        every: float,
-        check: float,
+        every: Duration,
+        check: Duration,
         around: Around | None,
         options: RebuildOptions,
     ) -> Keeper:
@@ -174,15 +206,13 @@ def item_of(policy: Policy, item: object) -> bytes | None:
     return None if item is NO_ITEM else item_bytes(item)
 
 
+def tagger(tags: list[Any], policy: Policy) -> Callable[[Any], list[bytes]] | None:
+    return functools.partial(tags_of, tags, policy.prefix) if tags else None
+
+
 def read_of(
-    key: bytes,
-    policy: Policy,
-    serializer: Any,
-    item: bytes | None,
-    load: Callable[..., Any],
-    args: tuple[Any, ...] = (),
-    kwargs: dict[str, Any] | None = None,
+    name: bytes, policy: Policy, serializer: Any, item: bytes | None, load: Callable[[], Any], tags: Tags
 ) -> Read:
     """A batch of one."""
-    call = functools.partial(load, *args, **kwargs or {})
-    return Read(policy, serializer, {key: None}, call, None if item is None else lambda _: item)
+    items = None if item is None else lambda _: item
+    return Read(policy, serializer, {name: None}, load, items, tagger(listed(tags), policy))

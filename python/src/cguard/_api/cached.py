@@ -5,17 +5,64 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from cguard._api.base import BaseGuard, read_of
 from cguard._api.keys import ItemTemplate, Template, signature_of
-from cguard._api.options import Options, policy_of
+from cguard._api.options import Options, Unpack
 from cguard._api.serializer import serializer_for
-from cguard._cache.read import Policy, Read
-from cguard._cache.settings import check_seconds, log
-from cguard._cache.stats import Stats
+from cguard._api.tags import Tags, listed, tag_bytes, tags_of
+from cguard._api.typed import Exact, IgnoringSelf, Loose, OnlyCls, OnlySelf
+from cguard._cache.policy import Policy
+from cguard._cache.read import Read
+from cguard._cache.settings import Duration, check_seconds, log
 from cguard._cache.warm import Warmed, warm
 from cguard._runtime import Job
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Done = TypeVar("Done")
+Warm = TypeVar("Warm")
+
+
+class CachedOptions(Options, total=False):
+    item: str | None
+    tags: Tags
+    soft: bool
+    hold: Duration | None
+
+
+class CachingGuard(BaseGuard, Generic[Done, Warm]):
+    """Its parameters are what an invalidation and a warm-up return: values, or coroutines for them."""
+
+    @overload
+    def cached(
+        self, template: str, **options: Unpack[CachedOptions]
+    ) -> Callable[[Callable[P, R]], Exact[P, P, R, Done, Warm]]: ...
+
+    @overload
+    def cached(  # type: ignore[overload-overlap]
+        self, template: str, *, ignore: OnlySelf, **options: Unpack[CachedOptions]
+    ) -> IgnoringSelf[Done, Warm]: ...
+
+    @overload
+    def cached(  # type: ignore[overload-overlap]
+        self, template: str, *, ignore: OnlyCls, **options: Unpack[CachedOptions]
+    ) -> Callable[[Callable[Concatenate[Any, P], R]], Exact[..., P, R, Done, Warm]]: ...
+
+    @overload
+    def cached(
+        self, template: str, *, ignore: Collection[str], **options: Unpack[CachedOptions]
+    ) -> Callable[[Callable[P, R]], Loose[P, R, Done, Warm]]: ...
+
+    def cached(self, template: str, *, ignore: Collection[str] = (), **options: Any) -> Any:
+        """Caches a function under the key that its arguments make in `template`."""
+        return lambda function: self._wrap(
+            function, CachedFunction(self, function, template, ignore, **options)
+        )
+
+    def _wrap(self, function: Callable[..., Any], cached: "CachedFunction") -> Any:
+        raise NotImplementedError
 
 
 class CachedFunction:
@@ -24,11 +71,13 @@ class CachedFunction:
         guard: BaseGuard,
         function: Callable[..., Any],
         template: str,
-        item: str | None,
         ignore: Collection[str],
-        soft: bool,
-        hold: float | None,
-        options: Options,
+        /,
+        item: str | None = None,
+        tags: Tags = (),
+        soft: bool = False,
+        hold: Duration | None = None,
+        **options: Unpack[Options],
     ) -> None:
         keys = guard._templates[template] = Template(template, guard._templates)
         ignore = {ignore} if isinstance(ignore, str) else set(ignore)
@@ -38,17 +87,29 @@ class CachedFunction:
         self._hold = None if hold is None else check_seconds("hold", hold)
         # What is left out of the key is usually a session or a request, which a later refresh must not use.
         defaults = guard._defaults | {"background": False} if ignore - {"self", "cls"} else guard._defaults
-        self.policy = policy_of(defaults, options, guard.stats.setdefault(template, Stats()))
+        self.policy = guard._new_policy(template, options, defaults)
         self.serializer = self.policy.serializer or serializer_for(function)
         self.key_of_call, self._key = _compile(keys, function, ignore), keys.compile(function, ignore)
         items = _item_template(keys, item, self.policy)
         self.item_of_call = _compile(items, function, ignore) if items else None
         self._item = items.compile(function, ignore) if items else None
+        self._template = template
+        tags = listed(tags)
+        self._tag_functions = [tag for tag in tags if callable(tag)]
+        self._tag_templates = [
+            _compile(_tag_template(tag), function, ignore) for tag in tags if not callable(tag)
+        ]
 
     def read(
         self, key: bytes, policy: Policy, serializer: Any, item: bytes | None, args: Any, kwargs: Any
     ) -> Read:
-        read = read_of(key, policy, serializer, item, self._function, args, kwargs)
+        def tags(row: Any) -> list[bytes]:
+            """The function's own template is a tag too, for `invalidate_all`."""
+            names = (tag(*args, **kwargs) for tag in self._tag_templates)
+            return tags_of([self._template, *names, *self._tag_functions], policy.prefix, row)
+
+        read = read_of(key, policy, serializer, item, functools.partial(self._function, *args, **kwargs), ())
+        read.tags = tags
         read.is_current = lambda: self.key_of_call(*args, **kwargs) == key
         return read
 
@@ -59,6 +120,9 @@ class CachedFunction:
         wrapper.key = lambda *args, **kwargs: self._key(*args, **kwargs).decode("utf-8", "surrogateescape")
         wrapper.invalidate = lambda *args, **kwargs: deliver(self._invalidation(args, kwargs, created=False))
         wrapper.created = lambda *args, **kwargs: deliver(self._invalidation(args, kwargs, created=True))
+        wrapper.invalidate_all = lambda: deliver(
+            self._guard._tag_invalidation([self._template], self._soft, self._hold)
+        )
         wrapper.warm = lambda calls, concurrency=8: finish(self._warm(calls, concurrency))
         return wrapper
 
@@ -126,6 +190,11 @@ def _warn_if_shared(guard: BaseGuard, template: str, function: Callable[..., Any
         log.warning(
             "%s and %s share the template %r, so each gets the other's results", first, place, template
         )
+
+
+def _tag_template(tag: object) -> Template:
+    """Like an item, it escapes nothing: the application spells the tag itself when it invalidates it."""
+    return ItemTemplate(tag_bytes(tag, b"").decode("utf-8", "surrogateescape"))
 
 
 def _item_template(keys: Template, item: str | None, policy: Policy) -> Template | None:

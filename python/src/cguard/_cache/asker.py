@@ -14,7 +14,8 @@ from redis.exceptions import OutOfMemoryError, TryAgainError
 
 from cguard import _protocol as protocol
 from cguard._cache.outbox import Outbox
-from cguard._cache.read import DEGRADED, Read, Replies
+from cguard._cache.policy import Isolation
+from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies
 from cguard._cache.watchdog import Watchdog
 from cguard._protocol import FILTERED, HIT, MISS, NEGATIVE, SHED, STALE, Rate, Reply
 from cguard._transport import Router, checked
@@ -38,6 +39,9 @@ class Asker:
 
     async def ask(self, read: Read, keys: Sequence[bytes], wait: float | None = None) -> RawReplies:
         """Any lease goes into `read.leases`. `wait` is for one key, which has passed the filter already."""
+        if (isolation := read.isolation()) is not Isolation.SHARED:
+            found = await self._screen(read, keys) if isolation is Isolation.SNAPSHOT else {}
+            return dict.fromkeys(keys, BYPASSED) | found
         try:
             await self._router.ready()
         except Unavailable:
@@ -147,6 +151,12 @@ class Asker:
             for key, result in zip(keys, results, strict=True)
             if not isinstance(result, Unavailable)
         }
+
+    async def discard(self, values: Replies) -> list[Any]:
+        """Drops each value if it is still there, so that readers do not revoke each other's leases."""
+        return await self._router.pipeline(
+            [protocol.discard(key, r.data or b"") for key, r in values.items()]
+        )
 
     def _remember(self, replies: Replies) -> Replies:
         """A stale value is left out, so that it is asked for again and refreshed."""

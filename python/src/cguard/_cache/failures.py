@@ -5,9 +5,12 @@ other callers get the same exception until the backoff ends, so they neither que
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from types import TracebackType
 from typing import NamedTuple
+
+from cguard._cache.read import Read
 
 MOST_KEPT = 4096
 
@@ -16,35 +19,34 @@ class Failure(NamedTuple):
     error: Exception
     traceback: TracebackType | None
     """As it was at first. Each raise would otherwise lengthen it."""
+    at: float
+    took: float
     backoff: float
-    until: float
+    """0 until a load has failed during a backoff."""
 
 
 class Failures:
-    """By all the keys of the load: one bad row of a batch says nothing of the others."""
+    """By function, and by all the keys of the load: one bad row of a batch says nothing of the others."""
 
     def __init__(self) -> None:
-        self._failures: dict[tuple[bytes, ...], Failure] = {}
+        self._failures: defaultdict[str, dict[tuple[bytes, ...], Failure]] = defaultdict(dict)
 
-    def note(self, keys: Sequence[bytes], error: Exception, started: float, backoff: float) -> None:
-        """It is kept for a load longer than the backoff, for callers who wait on the fleet's next try."""
-        now = time.monotonic()
-        if len(self._failures) >= MOST_KEPT:
-            self._failures.clear()
-        backoff = max(backoff, known.backoff) if (known := self._failures.get(tuple(keys))) else backoff
-        self._failures[tuple(keys)] = Failure(
-            error, error.__traceback__, backoff, 2 * now - started + backoff
-        )
+    def note(self, read: Read, keys: Sequence[bytes], error: Exception, took: float, backoff: float) -> None:
+        failures, name = self._failures[read.policy.function], tuple(keys)
+        if known := failures.get(name):
+            backoff = max(backoff, known.backoff)
+        elif len(failures) >= MOST_KEPT:
+            failures.clear()
+        failures[name] = Failure(error, error.__traceback__, time.monotonic(), took, backoff)
 
-    def renew(self, keys: Sequence[bytes], error: Exception, started: float) -> None:
-        """A leased load of keys that were failing already is this process's try for the next backoff."""
-        if tuple(keys) in self._failures:
-            self.note(keys, error, started, 0)
+    def forget(self, read: Read) -> None:
+        """One of the function's loads has worked, so the origin is up."""
+        self._failures.pop(read.policy.function, None)
 
-    def forget(self, keys: Sequence[bytes]) -> None:
-        if self._failures:
-            self._failures.pop(tuple(keys), None)
-
-    def raise_recent(self, keys: Sequence[bytes]) -> None:
-        if (failure := self._failures.get(tuple(keys))) and time.monotonic() < failure.until:
-            raise failure.error.with_traceback(failure.traceback)
+    def raise_recent(self, read: Read, keys: Sequence[bytes]) -> None:
+        """Raises the exception of a load that this call has waited for, or of this backoff's try."""
+        if failure := self._failures[read.policy.function].get(tuple(keys)):
+            # It lasts one load longer than the backoff, for callers who wait for the fleet's next try.
+            is_recent = failure.backoff and time.monotonic() < failure.at + failure.backoff + failure.took
+            if is_recent or failure.at > read.began_at:
+                raise failure.error.with_traceback(failure.traceback)

@@ -8,7 +8,7 @@ import redis
 
 from cguard import _protocol as protocol
 from cguard._cache.engine import Engine
-from cguard._cache.settings import check_count, printable
+from cguard._cache.settings import check_count, log, printable
 from cguard._cache.watchdog import Hold
 from cguard._protocol import FilterInfo
 from cguard._runtime import Command
@@ -20,6 +20,7 @@ STALL_SECONDS = 600
 """A rebuild whose ids stop coming for this long lets another take over."""
 DEFAULT_ERROR_RATE = 0.001
 UNKNOWN_SIZE = 100_000
+ADVICE = "pass a function that reads the ids"
 
 
 class RebuildOptions(TypedDict, total=False):
@@ -50,7 +51,7 @@ class FilterFlow:
         try:
             return protocol.filter_fields(await self._call(protocol.filter_info(self.key)))
         except redis.ResponseError as error:
-            if str(error) == "not found":
+            if str(error) == protocol.NO_FILTER:
                 return None
             raise
 
@@ -69,7 +70,8 @@ class FilterFlow:
         check_options(options)
         if isinstance(ids, (str, bytes)):
             raise TypeError("ids must be an iterable of ids, or a function that returns one, not one string")
-        token = await self._call(protocol.filter_rebuild(self.key, *await self._size(ids, options)))
+        size = await self._size(ids, options)
+        token = await self._call(protocol.filter_rebuild(self.key, *size, is_current=callable(ids)))
         if not token:
             raise RebuildRunning(f"another rebuild of {printable(self.key)!r} is running")
         hold = self.engine.watchdog.watch(self.key, token, LEASE_SECONDS, STALL_SECONDS)
@@ -77,6 +79,8 @@ class FilterFlow:
             await self._step(protocol.extend(self.key, token, LEASE_SECONDS))
             if is_wanted and not await is_wanted():
                 raise RebuildRunning(f"{printable(self.key)!r} has just been rebuilt")
+            if await self._step(protocol.filter_feed(self.key, token, [])) == protocol.MERGE:
+                log.warning("no deleted id will leave the filter %r: %s", printable(self.key), ADVICE)
             # Only now: a row created after the ids are read must find the new generation open.
             source = await self.engine.runtime.call(ids) if callable(ids) else ids
             total = await self._feed(source, options.get("batch", 1000), hold, options.get("progress"))
@@ -108,7 +112,7 @@ class FilterFlow:
 
         async def flush() -> None:
             nonlocal total
-            await self._step(protocol.filter_add(self.key, batch), total + len(batch))
+            await self._step(protocol.filter_feed(self.key, hold.token, batch), total + len(batch))
             total += len(batch)
             batch.clear()
             hold.renew_until = time.monotonic() + STALL_SECONDS
@@ -128,12 +132,12 @@ class FilterFlow:
         """It waits out a short outage, rather than throw away the ids that have been read."""
         try:
             try:
-                reply = await self._call(command)
+                return await self._call(command)
             except Unavailable:
                 await self.engine.router.wait_until_up(self.key, LEASE_SECONDS / 2)
-                reply = await self._call(command)
-            return [checked(one) for one in reply] if isinstance(reply, list) else reply
+                return await self._call(command)
         except redis.ResponseError as error:
             # It may have been too small to take them: a keeper's next try is larger.
             self._most_ids = max(self._most_ids, ids_so_far)
-            raise RebuildError(f"the rebuild of {printable(self.key)!r} failed: {error}") from error
+            advice = f"; {ADVICE}" if str(error).startswith(protocol.IDS_TOO_OLD) else ""
+            raise RebuildError(f"the rebuild of {printable(self.key)!r} failed: {error}{advice}") from error

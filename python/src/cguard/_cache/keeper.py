@@ -6,7 +6,7 @@ from typing import Any
 
 from cguard._cache.filter import FilterFlow, RebuildOptions, check_options
 from cguard._cache.loader import enter
-from cguard._cache.settings import check_seconds, log, printable
+from cguard._cache.settings import Duration, check_seconds, log, printable
 from cguard.errors import RebuildError, RebuildRunning, Unavailable
 
 LONGEST_BACKOFF = 60
@@ -19,8 +19,8 @@ class Keeper:
         self,
         flow: FilterFlow,
         ids: Callable[[], Any],
-        every: float,
-        check: float,
+        every: Duration,
+        check: Duration,
         around: Callable[[], Any] | None,
         options: RebuildOptions,
     ) -> None:
@@ -34,7 +34,8 @@ class Keeper:
         self._every, self._check = check_seconds("every", every), check_seconds("check", check)
         self._schedule = flow.key + b":rebuilt"
         self._stopped = flow.engine.runtime.event()
-        flow.engine.runtime.spawn(self._run, "keeper")
+        if flow.engine.has_servers:
+            flow.engine.runtime.spawn(self._run, "keeper")
 
     def stop(self) -> None:
         """A rebuild that is under way is finished first."""

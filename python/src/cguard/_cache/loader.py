@@ -1,32 +1,22 @@
 """Calls the application's loader, and ends each of its leases with a fill, a failure or a release."""
 
 import contextlib
-import contextvars
+import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from redis.exceptions import OutOfMemoryError
 
 from cguard import _protocol as protocol
 from cguard._cache.failures import Failures
-from cguard._cache.read import Read, Replies
+from cguard._cache.read import Load, Read, Replies, enclosing
 from cguard._cache.settings import log, printable
+from cguard._cache.turns import Turns
 from cguard._cache.watchdog import Watchdog
-from cguard._protocol import HIT, NEGATIVE, Reply
-from cguard._runtime import Runtime
+from cguard._runtime import Command, Runtime
 
-
-@dataclass(eq=False)
-class Load:
-    """A running loader. This is emptied when it returns, as tasks that it started may live on."""
-
-    loader: "Loader"
-    keys: Collection[bytes]
-    has_turn: bool
-
-
-enclosing: contextvars.ContextVar[tuple[Load, ...]] = contextvars.ContextVar("cguard_loads", default=())
-"""The loads that this code runs inside of."""
+WARNING_PERIOD = 10
 
 
 async def enter(stack: contextlib.AsyncExitStack, around: Callable[[], Any] | None) -> None:
@@ -40,34 +30,39 @@ async def enter(stack: contextlib.AsyncExitStack, around: Callable[[], Any] | No
 
 
 class Loader:
-    def __init__(self, watchdog: Watchdog, runtime: Runtime) -> None:
-        self._watchdog, self._runtime = watchdog, runtime
+    def __init__(self, watchdog: Watchdog, turns: Turns, runtime: Runtime) -> None:
+        self._watchdog, self._turns, self._runtime = watchdog, turns, runtime
+        self._warned_at = -math.inf
         self.failures = Failures()
 
     def refuse_recursion(self, keys: Sequence[bytes]) -> None:
         for load in enclosing.get():
-            if load.loader is self and (own := [key for key in keys if key in load.keys]):
+            if load.owner is self and (own := [key for key in keys if key in load.keys]):
                 raise RecursionError(f"the loader of {printable(own[0])!r} reads that same key: a recursion")
 
-    async def call(self, read: Read, keys: Sequence[bytes], has_turn: bool = False) -> dict[bytes, Any]:
-        """The row of each key, or None."""
-        stats, started = read.policy.stats, time.monotonic()
+    async def call(
+        self, read: Read, keys: Sequence[bytes], has_turn: bool = False, backoff: float = 0
+    ) -> dict[bytes, Any]:
+        """The row of each key, or None. `backoff` is what is left of one that the server has begun."""
+        policy, started = read.policy, time.monotonic()
         load = Load(self, frozenset(keys), has_turn)
         outer = enclosing.set((*enclosing.get(), load))
-        stats.loads += 1
+        policy.stats.loads += 1
         read.paid = False
         try:
-            if not read.in_background:
-                return await self._rows(read, keys)
             async with contextlib.AsyncExitStack() as stack:
-                await enter(stack, read.policy.around)
-                return await self._rows(read, keys)
+                await enter(stack, policy.around if read.in_background else None)
+                with policy.tracer.load(len(keys)) if policy.tracer else contextlib.nullcontext():
+                    rows = await self._rows(read, keys)
+                self.failures.forget(read)
+                return rows
             raise RuntimeError("`around` suppressed the loader's exception, so there is nothing to store")
-        except Exception:
-            stats.load_errors += 1
+        except Exception as error:
+            policy.stats.load_errors += 1
+            self.failures.note(read, keys, error, time.monotonic() - started, backoff)
             raise
         finally:
-            stats.load_seconds += time.monotonic() - started
+            policy.stats.load_seconds += time.monotonic() - started
             load.keys, load.has_turn = (), False
             enclosing.reset(outer)
 
@@ -87,47 +82,65 @@ class Loader:
             )
         return {key: rows.get(name) for key, name in zip(keys, names, strict=True)}
 
-    def serve(self, read: Read, rows: Mapping[bytes, Any]) -> Replies:
-        """Gives the rows to the caller, and returns them as replies for callers who share the load."""
-        replies = {}
-        for key, row in rows.items():
-            data = read.dump(key, row)
-            read.serve(key, data)
-            replies[key] = Reply(NEGATIVE if data is None else HIT, data)
-        return replies
+    async def fill(self, read: Read, *, queues: bool = True) -> Replies | None:
+        """Loads the keys that the read has leases for, in one query, and stores them.
 
-    async def fill(self, read: Read) -> Replies:
-        """Loads the keys that the read has leases for, in one query, and stores them."""
-        policy, leases, started = read.policy, read.leases, time.monotonic()
-        keys = list(leases)
+        Returns the rows, as replies for callers who share the load, or None if it got no turn.
+        """
+        policy, leases, turn = read.policy, read.leases, None
         try:
+            _renew(read, math.inf)  # Time in the queue for a turn does not count as time spent loading.
+            if not (turn := await self._turns.take(read, queues=queues)):
+                return None
+            _renew(read, time.monotonic() + policy.max_load)
             try:
-                rows = await self.call(read, keys)
-            except Exception as error:
-                self.failures.renew(keys, error, started)
+                rows = await self.call(read, [key for key in read.names if key in leases], turn.is_counted)
+            except Exception:
                 await self._watchdog.end(leases, lambda key, token: protocol.fail(key, token, policy.backoff))
                 raise
-            self.failures.forget(keys)
-            replies = self.serve(read, rows)
-            if read.is_outdated():
+            replies = read.serve_rows(rows)
+            if not read.may_share():
                 return {}
-            results = await self._watchdog.end(
-                leases,
-                lambda key, token: protocol.fill(key, replies[key].data, token, policy.ttl, policy.expiry),
-            )
-            policy.stats.fills_refused += results.count(0)
-            if leases:  # The caller has its rows whatever became of the fills.
-                error_ = next(result for result in results if isinstance(result, Exception))
-                log.warning("could not cache %r: %s", printable(next(iter(leases))), error_)
+            await self._store(read, rows, replies)
             return replies
         finally:  # The origin is not to blame for what is left, so a waiter may go on at once.
-            await self._watchdog.release(leases)
+            try:
+                await self._watchdog.release(leases)
+            finally:
+                if turn:
+                    await self._turns.end(turn)
 
-    async def refresh(self, read: Read) -> None:
-        """`fill` for a caller who has the old values, so a failure is logged rather than raised."""
-        key = printable(next(iter(read.leases)))
-        read.policy.stats.refreshes += len(read.leases)
+    async def _store(self, read: Read, rows: Mapping[bytes, Any], replies: Replies) -> None:
+        """The caller has its rows whatever becomes of the fills."""
+
+        def fill(key: bytes, token: int) -> Command:
+            if (ttl := read.ttl_of(rows[key])) == 0:
+                return protocol.unlock(key, token)
+            return protocol.fill(
+                key, replies[key].data, token, ttl, read.policy.expiry, read.tags_of(rows[key])
+            )
+
+        results = await self._watchdog.end(read.leases, fill)
+        read.policy.stats.fills_refused += results.count(0)
+        if errors := [result for result in results if isinstance(result, Exception)]:
+            if time.monotonic() > self._warned_at + WARNING_PERIOD:
+                self._warned_at = time.monotonic()
+                log.warning("could not cache %r: %s", printable(next(iter(read.leases))), errors[0])
+            # With no placeholder, waiters learn that the server is full. Otherwise they would load in turn.
+            if isinstance(errors[0], OutOfMemoryError):
+                await self._watchdog.end(read.leases, lambda key, _: protocol.invalidate(key, True, None))
+
+    async def refresh(self, read: Read, *, queues: bool = False) -> None:
+        """`fill` for a caller who has the old values, so a failure is only logged."""
+        key, count = printable(next(iter(read.leases))), len(read.leases)
         try:
-            await self.fill(read)
+            if await self.fill(read, queues=queues) is None:
+                return
         except Exception:
             log.exception("could not refresh %r", key)
+        read.policy.stats.refreshes += count
+
+
+def _renew(read: Read, until: float) -> None:
+    for hold in read.leases.values():
+        hold.renew_until = until

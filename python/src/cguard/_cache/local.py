@@ -3,19 +3,21 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from cguard._cache.read import Read
-from cguard._protocol import HIT, NEGATIVE, Reply
+from cguard._protocol import SIGNALS, TAG_SIGNAL
 
 ENTRY_OVERHEAD = 400
+TAG_OVERHEAD = 300
+RECENT_TAGS = 10_000
 _IMMUTABLE = {str, bytes, int, float, bool, type(None)}
 
 
-Kept = tuple[Callable[[], Any], float, float, object, int]
-"""Its copier, when it was stored and expires, its serializer and its size. A plain tuple unpacks fastest."""
+Kept = tuple[Callable[[], Any], float, float, object, int, Sequence[bytes]]
+"""Its copier, when it was stored and expires, its serializer, size and tags. A tuple unpacks fastest."""
 
 
 class Ticket(NamedTuple):
@@ -60,10 +62,14 @@ class LocalCache:
         self._entries: OrderedDict[bytes, Kept] = OrderedDict()
         self._tickets: dict[bytes, Ticket] = {}
         self._lock = threading.Lock()
+        self.needs_tags = False
+        """A read does not tell an entry's tags. They are asked for once some tag has been invalidated."""
+        self._tagged: dict[bytes, set[bytes]] = {}
+        self._invalidated_at: dict[bytes, float] = {}
 
     def find(self, key: bytes, max_age: float, serializer: object) -> Callable[[], Any] | None:
         try:
-            copy, stored_at, expires_at, stored_with, _ = self._entries[key]
+            copy, stored_at, expires_at, stored_with, _, _ = self._entries[key]
             now = time.monotonic()
             if now < expires_at and now - stored_at < max_age and stored_with is serializer:
                 self._entries.move_to_end(key)
@@ -83,41 +89,69 @@ class LocalCache:
                 if self._tickets.get(ticket.key) is ticket:
                     del self._tickets[ticket.key]
 
-    def store_reply(self, ticket: Ticket, read: Read, reply: Reply) -> None:
-        if reply.verdict in (HIT, NEGATIVE) and reply.ms and not reply.token:
-            # Half of what is left, so that the server sees a read in time to refresh ahead.
-            self.store(ticket, read, reply.data, read.policy.local if reply.ms < 0 else reply.ms / 2000)
-
-    def store(self, ticket: Ticket, read: Read, data: bytes | None, seconds: float) -> None:
-        key, size = ticket.key, ENTRY_OVERHEAD + len(ticket.key) + len(data or b"")
+    def store(
+        self, ticket: Ticket, read: Read, data: bytes | None, seconds: float, tags: Sequence[bytes]
+    ) -> None:
+        key, taken_at = ticket
+        size = ENTRY_OVERHEAD + len(key) + len(data or b"") + sum(TAG_OVERHEAD + len(tag) for tag in tags)
         if size > self._max_bytes or self._tickets.get(key) is not ticket:
             return
-        expires_at = ticket.taken_at + min(seconds, read.policy.local)
         try:
-            entry = (_copier(read.serializer, data), ticket.taken_at, expires_at, read.serializer, size)
+            copy = _copier(read.serializer, data)
         except Exception:  # The read deals with a value that cannot be read.
             return
         with self._lock:
-            if self._tickets.get(key) is not ticket:
+            is_dead = any(self._invalidated_at.get(tag, 0) >= taken_at for tag in tags)
+            if is_dead or self._tickets.get(key) is not ticket:
                 return
             self._drop(key)
-            self._entries[key] = entry
+            expires_at = taken_at + min(seconds, read.policy.local)
+            self._entries[key] = (copy, taken_at, expires_at, read.serializer, size, tags)
             self._bytes += size
+            for tag in tags:
+                self._tagged.setdefault(tag, set()).add(key)
             while self._bytes > self._max_bytes:
-                self._bytes -= self._entries.popitem(last=False)[1][-1]
+                self._unlist(*self._entries.popitem(last=False))
 
     def _drop(self, key: bytes) -> None:
         self._tickets.pop(key, None)
         if entry := self._entries.pop(key, None):
-            self._bytes -= entry[-1]
+            self._unlist(key, entry)
 
-    def forget(self, *keys: bytes) -> None:
+    def _unlist(self, key: bytes, entry: Kept) -> None:
+        *_, size, tags = entry
+        self._bytes -= size
+        for tag in tags:
+            self._tagged[tag].discard(key)
+            if not self._tagged[tag]:
+                del self._tagged[tag]
+
+    def forget(self, *names: bytes) -> None:
+        """Each is a key, or one of the module's signals."""
         with self._lock:
-            for key in keys:
-                self._drop(key)
+            for name in names:
+                if not name.startswith(SIGNALS):
+                    self._drop(name)
+                elif self.needs_tags and name.startswith(TAG_SIGNAL):
+                    self._drop_tag(name.removeprefix(TAG_SIGNAL))
+                else:
+                    self.needs_tags |= name.startswith(TAG_SIGNAL)
+                    self._clear()
+
+    def _drop_tag(self, tag: bytes) -> None:
+        if len(self._invalidated_at) >= RECENT_TAGS:  # Only reads that are under way need these.
+            self._invalidated_at.clear()
+            self._tickets.clear()
+        self._invalidated_at[tag] = time.monotonic()
+        for key in list(self._tagged.get(tag, ())):
+            self._drop(key)
 
     def clear(self) -> None:
         with self._lock:
-            self._tickets.clear()
-            self._entries.clear()
-            self._bytes = 0
+            self._clear()
+
+    def _clear(self) -> None:
+        self._tickets.clear()
+        self._entries.clear()
+        self._tagged.clear()
+        self._bytes = 0

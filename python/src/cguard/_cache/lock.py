@@ -11,7 +11,7 @@ from typing import Any
 from cguard import _protocol as protocol
 from cguard._cache.engine import Engine
 from cguard._cache.loader import enter
-from cguard._cache.settings import check_seconds, log, printable
+from cguard._cache.settings import Duration, check_seconds, log, printable
 from cguard._cache.watchdog import Hold
 from cguard.errors import LockLost, LockNotAcquired, Unavailable
 
@@ -25,9 +25,9 @@ class BaseLock:
         self,
         engine: Callable[[], Engine],
         key: bytes,
-        ttl: float,
-        wait: float,
-        max_hold: float,
+        ttl: Duration,
+        wait: Duration,
+        max_hold: Duration,
         on_lost: Callable[[], Any] | None,
         around: Callable[[], Any] | None,
     ) -> None:
@@ -63,7 +63,9 @@ class BaseLock:
         if any(lock._holder == holder for lock in held):
             raise LockNotAcquired(f"the lock {name!r} is held by this same caller: a recursion")
         command, deadline = protocol.lock(self._key, self._ttl), time.monotonic() + self._wait
-        if not (hold := await engine.watchdog.acquire(command, self._ttl, deadline, self._max_hold)):
+        acquire = partial(engine.watchdog.acquire, command, self._ttl, self._max_hold)
+        # A wait takes a connection of its own, which a free lock does not need.
+        if not (hold := await acquire() or (await acquire(deadline) if self._wait else None)):
             raise LockNotAcquired(f"the lock {name!r} was not free within {self._wait:g} s")
 
         async def tell_holder() -> None:

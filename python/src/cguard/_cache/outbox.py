@@ -3,30 +3,43 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import redis
 
 from cguard import _protocol as protocol
 from cguard._cache.settings import Settings, log, printable
+from cguard._cache.tags import Broadcaster, PendingTags, TagWork
 from cguard._runtime import Command, Runtime
 from cguard._transport import Router, error_code
 from cguard.errors import CguardError, NotDelivered, Unavailable
 
-Pending = dict[bytes, tuple[Command, ...]]
-"""The commands for each cache key, in order. They outlive event loops, and a forked child inherits them."""
+KeyWork = dict[bytes, tuple[Command, ...]]
+"""The commands for each cache key, in order."""
 
 RETRY_SECONDS = 0.1
 CLOSE_SECONDS = 1.0
 
 
+@dataclass
+class Pending:
+    """What a guard has yet to deliver. It outlives event loops, and a forked child inherits it."""
+
+    prefix: bytes
+    keys: KeyWork = field(default_factory=dict)
+    tags: PendingTags = field(default_factory=PendingTags)
+
+
 class Outbox:
     def __init__(self, pending: Pending, router: Router, runtime: Runtime, settings: Settings) -> None:
-        self._pending, self._router, self._runtime, self._settings = pending, router, runtime, settings
+        self._pending, self._pending_tags, self._prefix = pending.keys, pending.tags.work, pending.prefix
+        self._router, self._runtime, self._settings = router, runtime, settings
+        self._tags = Broadcaster(pending.tags, router, runtime)
         self._draining = self._closed = False
 
-    async def deliver(self, work: Pending) -> None:
+    async def deliver(self, work: KeyWork) -> None:
         try:
             errors = await self._send(work)
             late = {key: work[key] for key, error in errors.items() if isinstance(error, Unavailable)}
@@ -43,9 +56,31 @@ class Outbox:
             if key not in late:
                 raise cause
         for key, cause in errors.items():
-            raise NotDelivered(printable(key), queued) from cause
+            raise NotDelivered(printable(key.removeprefix(self._prefix)), queued) from cause
 
-    async def _send(self, work: Pending) -> dict[bytes, Exception]:
+    async def deliver_tags(self, commands: dict[bytes, Command]) -> None:
+        work: TagWork = {command: set() for command in commands.values()}
+        try:
+            errors = await self._tags.send(work)
+            if _outage_in(errors):
+                await self._router.wait_until_up(next(iter(commands)), self._settings.timeout / 8)
+                errors = [e for e in errors if not isinstance(e, Unavailable)] + await self._tags.send(work)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self._queue_tags(work)
+            raise
+        if outage := _outage_in(errors):
+            name = printable(next(iter(commands)).removeprefix(self._prefix))
+            raise NotDelivered(name, self._queue_tags(work)) from outage
+        if errors:
+            raise errors[0]
+
+    def _queue_tags(self, work: TagWork) -> bool:
+        fits = self._tags.queue(work, self._settings.undelivered)
+        self.drain_soon()
+        return fits
+
+    async def _send(self, work: KeyWork) -> dict[bytes, Exception]:
         """The error of each key that had one. A key's next command is sent once its last has run."""
         errors: dict[bytes, Exception] = {}
         for step in itertools.count():
@@ -58,7 +93,7 @@ class Outbox:
                     errors[key] = error
         return errors
 
-    def _queue(self, work: Mapping[bytes, tuple[Command, ...]]) -> bool:
+    def _queue(self, work: KeyWork) -> bool:
         """False if some did not fit."""
         fits = True
         for key, commands in work.items():
@@ -72,13 +107,14 @@ class Outbox:
 
     def is_current(self, key: bytes) -> bool:
         """Whether Redis has heard all that this process has said of the key."""
-        return key not in self._pending
+        return key not in self._pending and self._tags.is_current(key)
 
     async def replay(self, keys: Sequence[bytes]) -> list[bytes]:
         """Delivers what is queued for the keys. Returns those whose entries still cannot be trusted."""
-        if not self._pending:
+        if not self._has_work():
             return []
         self.drain_soon()
+        behind = {key for key in keys if not await self._tags.replay(key)}
         work = {key: commands for key in keys if (commands := self._pending.get(key))}
         errors = await self._send(work)
         late = {key for key, error in errors.items() if isinstance(error, Unavailable)}
@@ -87,21 +123,26 @@ class Outbox:
                 log.error("the server refused the invalidation of %r: %s", printable(key), errors[key])
             if self._pending.get(key) is work[key]:
                 self._pending.pop(key, None)
-        return list(late)
+        return list(late | behind)
+
+    def _has_work(self) -> bool:
+        return bool(self._pending or self._pending_tags)
 
     def drain_soon(self) -> None:
-        if self._pending and not (self._draining or self._closed):
+        if self._has_work() and not (self._draining or self._closed):
             self._draining = True
             self._runtime.spawn(self._drain_until_empty, "outbox")
 
     async def _drain_until_empty(self) -> None:
-        while self._pending and not self._closed:
-            await self._runtime.sleep(RETRY_SECONDS + len(self._pending) / 20_000)
+        while self._has_work() and not self._closed:
+            await self._runtime.sleep(RETRY_SECONDS + (len(self._pending) + len(self._pending_tags)) / 20_000)
             await self._drain()
         self._draining = False
         self.drain_soon()
 
     async def _drain(self) -> None:
+        with contextlib.suppress(CguardError, redis.RedisError):
+            await self._tags.drain()
         keys = list(self._pending)
         for at in range(0, len(keys), 1000):
             with contextlib.suppress(CguardError, redis.RedisError):
@@ -112,11 +153,16 @@ class Outbox:
         """Redis may be back although the breaker has yet to notice, so it is probed now."""
         self._closed, deadline = True, time.monotonic() + CLOSE_SECONDS
         with contextlib.suppress(CguardError, redis.RedisError):
-            while self._pending and (left := deadline - time.monotonic()) > 0:
+            while self._has_work() and (left := deadline - time.monotonic()) > 0:
                 await self._router.wait_until_up(next(iter(self._pending.copy()), b""), left)
                 await self._drain()
-        if self._pending:
-            log.error("closing with %d invalidations that never reached Redis", len(self._pending))
+                await self._runtime.sleep(RETRY_SECONDS * self._has_work())
+        if count := len(self._pending) + len(self._pending_tags):
+            log.error("closing with %d invalidations that never reached Redis", count)
+
+
+def _outage_in(errors: list[Exception]) -> Exception | None:
+    return next((error for error in errors if isinstance(error, Unavailable)), None)
 
 
 def _error_in(command: Command, reply: Any) -> Exception | None:

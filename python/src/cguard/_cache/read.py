@@ -1,48 +1,42 @@
 """One call of `get`, `get_many` or a cached function: what it asks for, and how far it has come."""
 
+import contextvars
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from cguard._cache.flights import tick
-from cguard._cache.settings import printable
-from cguard._cache.stats import Stats
+from cguard._cache.policy import Isolation, Policy
+from cguard._cache.settings import check_seconds, printable
 from cguard._cache.watchdog import Hold
-from cguard._protocol import Expiry, Rate, Reply
-from cguard._runtime import Command
-from cguard.errors import Refused, SerializationError
+from cguard._protocol import HIT, NEGATIVE, Reply
+from cguard.errors import SerializationError
 
 Replies = dict[bytes, Reply]
+
+# The client's own verdicts.
 DEGRADED = Reply(b"degraded")
-"""The client's own verdict: Redis could give neither a value nor a lease."""
+"""Redis could give neither a value nor a lease."""
+BYPASSED = Reply(b"bypassed")
+"""The caller can neither use what is cached nor wait for it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
-    """A read's options, checked. Many reads share one."""
+@dataclass(eq=False)
+class Load:
+    """A running loader. This is emptied when it returns, as tasks that it started may live on."""
 
-    stats: Stats
-    read_options: Command
-    packed_read: bytes
-    names_other_keys: bool
-    """Whether a read names a filter or a limiter, which on a cluster may be in another slot."""
-    ttl: float
-    expiry: Expiry
-    takes_stale: bool
-    stale_on_error: bool
-    background: bool
-    around: Callable[[], Any] | None
-    wait: float | None
-    lease: float
-    max_load: float
-    backoff: float | None
-    filter: bytes | None
-    audit: float
-    budget: Rate | None
-    local: float
-    serializer: Any
-    fallback: Callable[[Refused], Any] | None
+    owner: object
+    keys: Collection[bytes]
+    has_turn: bool
+
+
+enclosing: contextvars.ContextVar[tuple[Load, ...]] = contextvars.ContextVar("cguard_loads", default=())
+"""The loads that this code runs inside of."""
+
+
+def has_turn() -> bool:
+    return any(load.has_turn for load in enclosing.get())
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +49,8 @@ class Read:
     """The application's loader. A batch's takes a list of names and returns a mapping."""
     item: Callable[[Any], bytes] | None = None
     """From a name to the id that the filter is asked about."""
+    tags: Callable[[Any], list[bytes]] | None = None
+    """From a row, or None, to the tags of its entry."""
     is_current: Callable[[], bool] | None = None
     """Whether the loader's arguments still make the key. The caller may change them once it has returned."""
     is_batch: bool = False
@@ -66,16 +62,42 @@ class Read:
     leases: dict[bytes, Hold] = field(default_factory=dict)
     paid: bool = False
     """Whether the budget has been spent for the next load."""
+    unreadable_because: str = ""
     began: int = field(default_factory=tick)
     began_at: float = field(default_factory=time.monotonic)
 
     def keys_of(self, names: Sequence[Any]) -> list[bytes]:
+        prefix = self.policy.prefix
         if isinstance(names[0], bytes):
-            return list(names)
-        return [name.encode("utf-8", "surrogateescape") for name in names]
+            return [prefix + name for name in names]
+        return [prefix + name.encode("utf-8", "surrogateescape") for name in names]
 
     def items_of(self, keys: Sequence[bytes]) -> list[bytes]:
         return [self.item(self.names[key]) for key in keys] if self.item else []
+
+    def tags_of(self, row: Any) -> list[bytes]:
+        return self.tags(row) if self.tags else []
+
+    def ttl_of(self, row: Any) -> float | None:
+        """0 for a row that is not to be stored. A function of the value says nothing of an absence."""
+        if not callable(ttl := self.policy.ttl):
+            return ttl
+        if row is None:
+            return None
+        seconds = check_seconds("the result of ttl", ttl(row), least=-3e9)
+        return seconds if seconds >= 0.001 else 0
+
+    def isolation(self) -> Isolation:
+        return self.policy.isolation() if self.policy.isolation else Isolation.SHARED
+
+    def may_wait(self) -> bool:
+        """Whether the caller may wait for others, and so also load for them."""
+        return self.isolation() is Isolation.SHARED and (not self.policy.may_wait or self.policy.may_wait())
+
+    def may_share(self) -> bool:
+        """Whether what has just been loaded is right for others."""
+        isolation = self.policy.isolation
+        return not (self.is_outdated() or (isolation and isolation(loaded=True) is Isolation.PRIVATE))
 
     def is_outdated(self) -> bool:
         return self.in_background and self.is_current is not None and not self.is_current()
@@ -85,24 +107,29 @@ class Read:
         wait = self.policy.wait
         return time.monotonic() + patience if wait is None else self.began_at + wait
 
-    def serve(self, key: bytes, data: bytes | None) -> None:
-        """Sets the key's result, always from bytes, so that the first caller gets what later ones do."""
+    def serve(self, key: bytes, data: bytes | None) -> bool:
+        """Sets the key's result. False if the bytes cannot be read, as after a deploy."""
         try:
             self.values[self.names[key]] = None if data is None else self.serializer.loads(data)
         except Exception as error:
-            raise SerializationError(
-                f"cannot read the value cached under {printable(key)!r}: {error}. "
-                "Was it written with another serializer?"
-            ) from error
+            self.unreadable_because = repr(error)
+            return False
+        return True
 
-    def dump(self, key: bytes, row: Any) -> bytes | None:
-        """None is an absence, which has no bytes."""
-        if row is None:
-            return None
-        try:
-            data = self.serializer.dumps(row)
-            return data.encode() if isinstance(data, str) else bytes(memoryview(data))
-        except Exception as error:
-            raise SerializationError(
-                f"cannot serialize the {type(row).__name__} loaded for {printable(key)!r}: {error}"
-            ) from error
+    def serve_rows(self, rows: Mapping[bytes, Any]) -> Replies:
+        """Sets the results by way of bytes, so that this caller gets what later ones do."""
+        replies = {}
+        for key, row in rows.items():
+            try:
+                data = None if row is None else _as_bytes(self.serializer.dumps(row))
+                self.values[self.names[key]] = None if data is None else self.serializer.loads(data)
+            except Exception as error:
+                raise SerializationError(
+                    f"cannot serialize the {type(row).__name__} loaded for {printable(key)!r}: {error}"
+                ) from error
+            replies[key] = Reply(NEGATIVE if data is None else HIT, data)
+        return replies
+
+
+def _as_bytes(data: Any) -> bytes:
+    return data.encode() if isinstance(data, str) else bytes(memoryview(data))

@@ -13,8 +13,8 @@ from collections import deque
 from functools import partial
 
 from cguard._cache.asker import Asker
-from cguard._cache.loader import Loader, enclosing
-from cguard._cache.read import Read
+from cguard._cache.loader import Loader
+from cguard._cache.read import Read, enclosing
 from cguard._cache.settings import Settings, log, printable
 from cguard._cache.watchdog import Watchdog
 from cguard._runtime import Event, Runtime

@@ -21,6 +21,10 @@ class Stats:
     """Calls that waited for another caller's load."""
     degraded: int = 0
     """Calls that Redis could neither answer nor give a lease."""
+    bypassed: int = 0
+    """Calls that loaded for themselves alone, as in a transaction that has written."""
+    unreadable: int = 0
+    """Cached values that could not be read, and that this process had replaced."""
     loads: int = 0
     """Calls of the loader, for any reason."""
     load_errors: int = 0
@@ -31,7 +35,3 @@ class Stats:
     audits: int = 0
     healed: int = 0
     """Audited ids that the filter had turned away although they exist."""
-
-    def count(self, verdict: bytes) -> None:
-        name = verdict.decode()
-        setattr(self, name, getattr(self, name) + 1)

@@ -1,6 +1,6 @@
 """Loads without a lease, whose rows are not stored in Redis.
 
-They keep callers answered during an outage, during a backoff, and after a wait that has lasted too long.
+They keep callers answered during an outage, during a backoff, and where a wait is unsafe or too long.
 """
 
 import math
@@ -9,94 +9,82 @@ from collections.abc import Sequence
 
 from cguard._cache.asker import Asker
 from cguard._cache.flights import Flight, Flights
-from cguard._cache.loader import Loader, enclosing
+from cguard._cache.loader import Loader
 from cguard._cache.local import LocalCache, Ticket
-from cguard._cache.read import DEGRADED, Read, Replies
-from cguard._cache.settings import Settings
+from cguard._cache.read import DEGRADED, Read, has_turn
+from cguard._cache.turns import NO_TURN, Turns
 from cguard._protocol import BUSY, FAILED, SHED, Reply
 from cguard._runtime import Runtime
 from cguard._transport import Router
 
-RETRY_MS = 1000
 SHARED_TRIES = 3
 """A caller takes the exception once so many loads that it shared have failed."""
 
 
 class UnleasedLoads:
     def __init__(
-        self,
-        router: Router,
-        asker: Asker,
-        loader: Loader,
-        local: LocalCache,
-        runtime: Runtime,
-        settings: Settings,
+        self, router: Router, asker: Asker, loader: Loader, turns: Turns, local: LocalCache, runtime: Runtime
     ) -> None:
-        self._router, self._asker, self._loader, self._local = router, asker, loader, local
-        self._flights = Flights(runtime)
-        self._slots = runtime.slots(settings.direct_loads)
+        self._router, self._asker, self._loader = router, asker, loader
+        self._turns, self._local, self._flights = turns, local, Flights(runtime)
 
     async def load(self, read: Read, keys: Sequence[bytes], cause: Reply) -> Reply | None:
         """Serves the keys, raises the loader's exception, or returns a refusal."""
         self._loader.refuse_recursion(keys)
         # A caller who has a turn must not follow one who is waiting for it.
-        has_turn = any(load.has_turn for load in enclosing.get())
-        name = (*keys, cause.verdict, has_turn, id(read.serializer))
+        name = (*keys, cause.verdict, has_turn(), id(read.serializer))
         deadline, failures = read.deadline(math.inf), 0
         while True:
             if cause.verdict == FAILED:
-                self._loader.failures.raise_recent(keys)
+                self._loader.failures.raise_recent(read, keys)
+            if not read.may_wait():
+                read.serve_rows(await self._loader.call(read, keys))
+                return None
             flight, leads = self._flights.join(name)
             if leads:
                 try:
-                    return await self._lead(read, keys, cause, flight, has_turn)
+                    return await self._lead(read, keys, cause, flight)
                 except Exception as error:
                     self._flights.finish(flight, error)
                     raise
                 finally:
                     self._flights.finish(flight)
             outcome = await flight.follow(read.began, deadline)
-            if isinstance(outcome, dict):
-                for key in keys:
-                    read.serve(key, outcome[key].data)
+            if isinstance(outcome, dict) and all(read.serve(key, outcome[key].data) for key in keys):
                 return None
-            if outcome and (failures := failures + 1) == SHARED_TRIES:
+            if isinstance(flight.outcome, Exception) and cause.verdict == FAILED:
+                raise flight.outcome
+            if isinstance(outcome, Exception) and (failures := failures + 1) == SHARED_TRIES:
                 raise outcome
             if time.monotonic() >= deadline:
-                return Reply(BUSY, ms=RETRY_MS)
+                return NO_TURN._replace(verdict=BUSY)
 
-    async def _lead(
-        self, read: Read, keys: Sequence[bytes], cause: Reply, flight: Flight, has_turn: bool
-    ) -> Reply | None:
-        policy, outage = read.policy, cause == DEGRADED
+    async def _lead(self, read: Read, keys: Sequence[bytes], cause: Reply, flight: Flight) -> Reply | None:
+        policy, outage, backs_off = read.policy, cause == DEGRADED, cause.verdict == FAILED
         if not outage and (ms := await self._asker.pay(read)):
             return Reply(SHED, ms=ms)
-        if outage and not has_turn:
-            has_turn = await self._slots.acquire(
-                max(read.deadline(policy.max_load) - time.monotonic(), 0.001)
-            )
-            if not has_turn and policy.wait is not None:
-                return Reply(SHED, ms=RETRY_MS)
-            # By default the caller goes ahead even so: loads that take this long are hung.
-            release = has_turn
-        else:
-            release = False
+        if not (turn := await self._turns.take(read, outage=outage)):
+            return NO_TURN
         tickets: list[Ticket] = []
         try:
             for key in keys if outage and policy.local else ():
                 await self._reserve(key, tickets)
+            # Later callers may not share this load. They start their own, unless the origin is failing.
             flight.start_load(policy.max_load)
-            replies = await self._call(read, keys, cause, flight, has_turn)
-            for ticket in tickets:
-                data = replies[ticket.key].data
-                absence_ttl = policy.expiry.absence_ttl if data is None else None
-                self._local.store(ticket, read, data, absence_ttl or policy.ttl)
-            self._flights.finish(flight, replies)
+            if not backs_off:
+                self._flights.close(flight)
+            rows = await self._loader.call(read, keys, turn.is_counted, backs_off * cause.ms / 1000)
+            replies = read.serve_rows(rows)
+            if read.may_share():
+                for ticket in tickets:
+                    row, data = rows[ticket.key], replies[ticket.key].data
+                    ttl = (policy.expiry.absence_ttl if row is None else None) or read.ttl_of(row)
+                    self._local.store(ticket, read, data, math.inf if ttl is None else ttl, read.tags_of(row))
+                self._flights.finish(flight, replies)
             return None
         finally:
             self._local.release(tickets)
-            if release:
-                self._slots.release()
+            await self._turns.end(turn)
 
     async def _reserve(self, key: bytes, tickets: list[Ticket]) -> None:
         """A row is kept locally only while its server is out, as the server's return empties that cache.
@@ -106,19 +94,3 @@ class UnleasedLoads:
         tickets.append(self._local.reserve(key))  # First, so that a recovery from now on voids it.
         if await self._router.is_up(key):
             self._local.release([tickets.pop()])
-
-    async def _call(
-        self, read: Read, keys: Sequence[bytes], cause: Reply, flight: Flight, has_turn: bool
-    ) -> Replies:
-        # Later callers may not share this load. They start their own, unless the origin is failing.
-        if cause.verdict != FAILED:
-            self._flights.close(flight)
-        started = time.monotonic()
-        try:
-            rows = await self._loader.call(read, keys, has_turn)
-        except Exception as error:
-            if cause.verdict == FAILED:
-                self._loader.failures.note(keys, error, started, cause.ms / 1000)
-            raise
-        self._loader.failures.forget(keys)
-        return self._loader.serve(read, rows)

@@ -52,16 +52,16 @@ class Watchdog:
         self._wakes_at: float | None = None
         """None while it is not running."""
 
-    async def acquire(self, command: Command, ttl: float, deadline: float, limit: float) -> Hold | None:
+    async def acquire(self, command: Command, ttl: float, limit: float, deadline: float = 0) -> Hold | None:
         """Sends a command that grants a token for `ttl`, and waits for it until the deadline.
 
         The hold is dated when the command was sent, as the server cannot have granted it earlier. If that
         is long ago, after a wait or a pause of this process, it is renewed before it is trusted.
         """
-        key, wait = protocol.key_of(command), None
+        key, wait = protocol.key_of(command), deadline - time.monotonic()
         while True:
             sent_at = time.monotonic()
-            token = await self._router.call(command, wait=wait)
+            token = await self._router.call(command, wait=wait if wait > 0 else None)
             if token and time.monotonic() - sent_at > ttl / 3:
                 sent_at, renewed = time.monotonic(), False
                 try:

@@ -1,0 +1,36 @@
+"""The `tags` option: names, and functions of the loaded value."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cguard._api.keys import Key
+from cguard._cache.settings import printable
+from cguard._protocol import LONGEST_TAG, MOST_TAGS
+
+Tag = Key | Callable[[Any], Key | Iterable[Key]]
+Tags = Tag | Iterable[Tag]
+
+
+def listed(tags: Any) -> list[Any]:
+    """One tag may stand alone."""
+    return list(tags) if isinstance(tags, Iterable) and not isinstance(tags, (str, bytes)) else [tags]
+
+
+def tag_bytes(tag: object, prefix: bytes) -> bytes:
+    if not isinstance(tag, (str, bytes)):
+        raise TypeError(f'a tag must be str or bytes, as in "cat:7", not {tag!r}')
+    name = prefix + (tag.encode("utf-8", "surrogateescape") if isinstance(tag, str) else tag)
+    if len(name) > LONGEST_TAG:
+        raise ValueError(f"the tag {printable(name[:40])!r}... is longer than {LONGEST_TAG} bytes")
+    return name
+
+
+def tags_of(tags: Iterable[Tag], prefix: bytes, row: Any) -> list[bytes]:
+    """An absence has no value to call a function with, so it gets only the names."""
+    names: dict[bytes, None] = {}
+    for tag in tags:
+        found = [tag] if not callable(tag) else [] if row is None else listed(tag(row))
+        names.update((tag_bytes(name, prefix), None) for name in found)
+    if len(names) > MOST_TAGS:
+        raise ValueError(f"an entry may have {MOST_TAGS} tags, and this one would have {len(names)}")
+    return list(names)
