@@ -6,7 +6,7 @@ use crate::model::codec::{Reader, Writer};
 use crate::model::tags::{Invalidation, MOST_TAGS, check_names};
 use crate::model::time::Millis;
 use crate::model::token::Token;
-use crate::server::{Arg, Call, Command, Keys, Role, Syntax, with_tags};
+use crate::server::{Arg, Call, Command, Keys, Role, Syntax, is_probing, with_tags};
 use crate::{config, stats};
 
 options!(Opt: Soft, Hold);
@@ -30,12 +30,14 @@ pub const INVALIDATE: Command = Command {
 };
 
 /// `_APPLY` has a key, by which a slot's migration would take the effect for that slot's.
+/// The primary runs this one too: Valkey fails its migrations if a module replicates a command
+/// without a key in any other way.
 pub const APPLY: Command = Command {
     name: c"cguard._apply_tags",
-    summary: "Internal: carries an invalidation of tags to replicas and the AOF.",
+    summary: "Internal: applies an invalidation of tags, here, on replicas and from the AOF.",
     keys: Keys::None,
     syntax: Syntax::plain(&[Arg::text("effect")]),
-    run: replay,
+    run: apply,
     ..INVALIDATE
 };
 
@@ -55,7 +57,7 @@ pub fn note_lease(token: Token, now: Millis, lease: Millis) {
 }
 
 fn invalidate(call: &mut Call) -> Result<()> {
-    if crate::server::is_probing() {
+    if is_probing() {
         call.reply.ok();
         return Ok(());
     }
@@ -73,23 +75,22 @@ fn invalidate(call: &mut Call) -> Result<()> {
     call.check_names(names)?;
     let mut effect = Writer::new();
     invalidation.encode(&mut effect);
+    call.server.run_own(APPLY.name, effect.bytes())?;
     stats::TAG_INVALIDATIONS.add(names.len() as u64);
-    apply(call, &invalidation, effect.bytes());
+    call.reply.ok();
     Ok(())
 }
 
-fn replay(call: &mut Call) -> Result<()> {
-    call.server.check_replaying()?;
-    let effect = call.args[1].bytes();
-    let invalidation = Reader::new(effect).and_then(|input| input.last(Invalidation::decode));
+fn apply(call: &mut Call) -> Result<()> {
+    if !is_probing() {
+        call.server.check_replaying()?;
+    }
+    let invalidation =
+        Reader::new(call.args[1].bytes()).and_then(|input| input.last(Invalidation::decode));
     let invalidation = invalidation.inspect_err(|error| call.server.refuse_aof(error))?;
-    apply(call, &invalidation, effect);
-    Ok(())
-}
-
-fn apply(call: &mut Call, invalidation: &Invalidation, effect: &[u8]) {
-    call.server.replicate(APPLY.name, effect);
-    let forgotten = call.server.invalidate_tags(invalidation, config::TAG_MEMORY.get() as usize);
+    call.server.replicate_verbatim();
+    let forgotten = call.server.invalidate_tags(&invalidation, config::TAG_MEMORY.get() as usize);
     stats::TAGS_FORGOTTEN.add(forgotten);
     call.reply.ok();
+    Ok(())
 }

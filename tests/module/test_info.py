@@ -6,7 +6,7 @@ from support.samples import build
 BOUNDS = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000]
 
 
-def without_load_times(moved):
+def counters(moved):
     """And without the gauges that other tests cover, some of which fall by themselves."""
     left_out = ("load_ms", "valueless", "tags", "tag_bytes", "tag_recent")
     return {name: count for name, count in moved.items() if not name.startswith(left_out)}
@@ -60,7 +60,7 @@ def test_command_moves_its_counters_and_no_others(r, sample, command, expected):
     token = build(r, sample, "k")
     with r.counting() as moved:
         r(f"CGUARD.{command.format(token)}")
-    assert without_load_times(moved) == expected
+    assert counters(moved) == expected
 
 
 def test_waiter_counts_once_when_it_is_answered(r):
@@ -74,7 +74,7 @@ def test_waiter_counts_once_when_it_is_answered(r):
         r.fill("k", "v", heir.answer().token)
         follower.answer()
     verdicts = {"miss": 1, "hit": 1, "leases_granted": 1, "leases_inherited": 1, "fills": 1}
-    assert without_load_times(answered) == {**verdicts, "waiters": -2, "waited_keys": -1}
+    assert counters(answered) == {**verdicts, "waiters": -2, "waited_keys": -1}
 
 
 def test_load_time_lands_in_a_cumulative_histogram(r):
@@ -93,4 +93,4 @@ def test_counters_survive_resetstat_and_flushall(r):
     r.get("k")
     with r.counting() as moved:
         r.pipeline(["CONFIG RESETSTAT", "FLUSHALL"])
-    assert moved == {}
+    assert counters(moved) == {}

@@ -1,5 +1,7 @@
 """What keys cost, and what happens at maxmemory."""
 
+import re
+
 import pytest
 from support.client import TOKEN
 from support.samples import MODULE_TYPED, build
@@ -23,15 +25,11 @@ def test_entries_really_take_at_most_64_bytes_more(start, size):
 
     def cost(write):
         r("FLUSHALL SYNC")
-        before = r.info("memory")["used_memory"]
-        r(
-            "EVAL",
-            f"for key = 1, {count} do redis.call(ARGV[1], key, ARGV[2], 'EX', 600) end",
-            0,
-            write,
-            value,
-        )
-        return (r.info("memory")["used_memory"] - before) / count
+        # In one transaction, so that the server's tick resizes no table in between.
+        script = f"for key = 1, {count} do redis.call(ARGV[1], key, ARGV[2], 'EX', 600) end"
+        before, _, after = r.multi("INFO memory", ("EVAL", script, 0, write, value), "INFO memory")
+        before, after = (int(re.search(r"used_memory:(\d+)", info)[1]) for info in (before, after))
+        return (after - before) / count
 
     value = "v" * size
     cost("SET"), cost("CGUARD.SET")  # The first call of a command allocates its latency histogram.

@@ -108,6 +108,7 @@ def test_restore_and_copy_give_an_equal_and_independent_key(r, sample):
         "cguard-en": ["CGUARD.SET copied other EX 5"],
         "cguard-bf": ["CGUARD.BF.MADD copied", *range(200, 400)],
         "cguard-rl": ["CGUARD.RATELIMIT copied 10 3600"],
+        "cguard-pm": ["CGUARD.ACQUIRE copied 10"],
     }
     r(*change[original["type"]])
     assert describe(r, sample) == original

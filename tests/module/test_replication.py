@@ -118,7 +118,7 @@ def test_lease_and_lock_outlast_a_promotion(pair):
     assert replica("CGUARD.LOCK lock") > lock
 
 
-@pytest.mark.parametrize("name", ["CGUARD._APPLY", "CGUARD._PROBE"])
+@pytest.mark.parametrize("name", ["CGUARD._APPLY", "CGUARD._APPLY_TAGS", "CGUARD._PROBE"])
 def test_internal_commands_refuse_ordinary_clients(r, name):
     script = "return redis.call(unpack(ARGV))"
     with r.changing_nothing():

@@ -37,6 +37,7 @@ def test_documented_reader_changes_nothing(start):
         }
     assert allowed == {
         "CGUARD.GET_RO",
+        "CGUARD.INSPECT",
         *(f"CGUARD.BF.{n}" for n in ("EXISTS", "MEXISTS", "CHECK", "CARD", "INFO")),
     }
 

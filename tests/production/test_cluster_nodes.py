@@ -129,7 +129,8 @@ def test_demoted_primary_sends_its_waiters_away(command):
 def test_every_kind_of_key_moves_whole(cluster, nodes, how):
     source, target = nodes
     for name in RECIPES:
-        build(source, name, "{k}" + name)
+        # Samples name their tags by their keys, and the nodes remember the last run's invalidations.
+        build(source, name, "{k}" + name + how.__name__ * name.startswith("tag"))
     before = describe_all(source)
     waiter = source.waiter("CGUARD.LOCK {k}lock WAIT 50")
     how(cluster, *nodes)

@@ -21,8 +21,12 @@ fn moved() -> Error {
     Error::coded("TRYAGAIN the key has moved, or the cluster is down")
 }
 
+fn refusal(reply: Called) -> Option<Error> {
+    reply.failed().then(|| Error::coded(String::from_utf8_lossy(reply.bytes()).trim_end()))
+}
+
 impl Server<'_> {
-    /// Calls a command of ours that is to do nothing.
+    /// Calls a command of ours, which can tell by `is_probing` that no client did.
     pub(super) fn rehearse<T>(
         &mut self,
         command: &CStr,
@@ -41,11 +45,15 @@ impl Server<'_> {
         self.call(command, flags, args, read)
     }
 
+    /// Runs an internal command of ours that replicates itself.
+    pub fn run_own(&mut self, command: &CStr, payload: &[u8]) -> Result<()> {
+        self.rehearse(command, c"!Ev", &[OwnedStr::new(payload).borrow()], refusal)
+            .map_or(Ok(()), Err)
+    }
+
     /// The server's error for a write, under the checks that `flags` turn on.
     fn probe(&mut self, flags: &CStr, keys: &[Str]) -> Option<Error> {
-        self.rehearse(PROBE, flags, keys, |reply| {
-            reply.failed().then(|| Error::coded(String::from_utf8_lossy(reply.bytes()).trim_end()))
-        })
+        self.rehearse(PROBE, flags, keys, refusal)
     }
 
     /// Whether a write to `key` would be taken now, for a client that has been waiting.

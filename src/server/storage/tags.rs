@@ -59,13 +59,10 @@ impl Server<'_> {
             .announce(event.map(of_module));
     }
 
-    /// Sends a command of ours that has no key to replicas and the AOF.
-    pub fn replicate(&mut self, command: &CStr, payload: &[u8]) {
-        let (command, start) = (command.as_ptr(), payload.as_ptr());
-        // SAFETY: the arguments match the format, and the server copies them.
-        must(unsafe {
-            api!(RedisModule_Replicate(self.ctx(), command, c"b".as_ptr(), start, payload.len()))
-        });
+    /// Passes the command at hand on to replicas and the AOF.
+    pub fn replicate_verbatim(&mut self) {
+        // SAFETY: the context is valid.
+        must(unsafe { api!(RedisModule_ReplicateVerbatim(self.ctx())) });
     }
 }
 
