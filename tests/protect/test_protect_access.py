@@ -155,3 +155,27 @@ def test_others_are_protected_beside_a_user_who_may_not_read(slow):
     log_in(slow, "barred", "on nopass ~* +@all -get")
     assert slow.pipeline(["GET k", "GET k"]) == [None, "old"]
     assert slow("EVAL", "return redis.call('GET', KEYS[1])", 1, "entry") == "v"
+
+
+@pytest.mark.parametrize("selector", ["(~? +get)", "(~[*]* +get)", "(db=1 ~* +get)"])
+def test_narrow_selector_does_not_open_other_keys(start, selector):
+    r = start("--cguard.protect", "*")
+    if "db=" in selector and not r.info("server").get("valkey_version", "").startswith("9.1"):
+        pytest.skip("this server has no database permissions")
+    r("ACL SETUSER app on nopass ~* +@all -get", selector)
+    assert log_in(r, "app").error("GET key").startswith("NOPERM")
+
+
+def test_revoked_read_is_refused_at_once(start):
+    r = start("--cguard.protect", "*")
+    app = log_in(r, "app", "on nopass ~* +@all")
+    with pytest.raises(redis.exceptions.NoPermissionError):
+        app.pipeline(["ACL SETUSER app -get", "GET k"])
+
+
+def test_users_that_cannot_be_listed_are_reported(start):
+    r = start("--rename-command", "ACL", "", "--user", "barred", "on", "nopass", "~*", "+@all", "-get")
+    protect(r, "*")
+    assert log_in(r, "barred").error("GET k").startswith("NOPERM")
+    assert r("GET k") is None
+    assert all("ACL is renamed" in report for report in (r.server.log(), str(r("CGUARD.HEALTH"))))

@@ -5,7 +5,7 @@ from support.client import both_protocols
 from support.protect import counters, protect, rules
 from support.topology import restart
 
-from harness import ServerError
+from harness import ServerError, wait_until
 
 EXAMPLE = "user:* ; page:* WAIT 0.5 ; :1:* JITTER 20 ; :1:django.contrib.sessions* OFF ; feed:* OBSERVE"
 
@@ -96,6 +96,11 @@ def test_health_shows_each_rules_counts(r):
         "'b:*': 3 misses, 1 duplicate loads, 0 early refreshes; "
         "'a:*': 1 misses, 0 duplicate loads, 0 early refreshes"
     )
+
+
+def test_hot_keys_include_protected_reads(start):
+    r = start("--cguard.protect", "*")
+    assert wait_until(lambda: r.pipeline(["GET hot"] * 200) and r("CGUARD.HOTKEYS"))[0][0] == "hot"
 
 
 def test_counters_last_while_their_prefix_stays(r):

@@ -27,6 +27,15 @@ def test_readers_of_a_key_that_is_being_loaded_get_its_value(loading, fill):
     assert counters(loading).items() >= {"misses": 1, "waits": 3, "hits": 3}.items()
 
 
+@pytest.mark.parametrize("loader", ["plain", "guarded"])
+def test_plain_and_guarded_readers_wait_side_by_side(loading, loader):
+    if loader == "guarded":
+        loading.lease("k")
+    plain, guarded = loading.waiter("GET k"), loading.waiter("CGUARD.GET k WAIT 60")
+    loading("SETEX k 600 v" if loader == "plain" else "CGUARD.SET k v EX 600")
+    assert (plain.receive(), guarded.answer()[:2]) == ("v", ("hit", "v"))
+
+
 def test_waiter_gets_the_error_for_another_type(loading):
     waiter = loading.waiter("GET k")
     loading("RPUSH k x")

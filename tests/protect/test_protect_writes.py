@@ -122,6 +122,23 @@ def test_entry_with_no_fresh_value_is_no_key(r, recipe, fill, reply):
     assert r.get("k")[:2] == ("hit", "new")
 
 
+def test_entry_whose_tag_is_invalidated_is_no_key(r):
+    protect(r, "*")
+    r("CGUARD.SET k v EX 600 STALE 600 TAGS 1 t")
+    assert r.pipeline(["GET k", "CGUARD.TAG.INVALIDATE 1 t SOFT", "GET k", "SETNX k new"]) == [
+        "v",
+        "OK",
+        None,
+        1,
+    ]
+
+
+def test_large_entry_is_read_whole(r):
+    protect(r, "*")
+    r("CGUARD.SET k", value := "v" * 200_000, "EX", 600)
+    assert r.pipeline(["GET k", "MGET k k", "DEL k"]) == [value, [value] * 2, 1]
+
+
 def test_flood_of_misses_takes_no_memory_and_spares_a_refresh(slow):
     store_due(slow, "before")
     assert slow("GET before") is None

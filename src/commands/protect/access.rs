@@ -5,7 +5,7 @@
 //! only the stand-in. Writes are always run as the caller. That would be too slow for reads, so they
 //! are checked only while an audit of all users has not shown that there is no need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::route::stand_in;
@@ -23,36 +23,47 @@ const BURST: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Audit {
+    /// What `ACL LIST` said.
+    users: Vec<Vec<u8>>,
     /// The users who would be locked out, each with the grant that it needs.
     lacking: BTreeMap<Vec<u8>, String>,
     /// Nobody may run the stand-in of a read without its native command.
     reads_are_safe: bool,
+    /// There are rules, but `ACL LIST` cannot be called.
+    blind: bool,
 }
 
 struct State {
     audit: Audit,
-    /// When the next audit is due. `None` if it is due now.
+    /// When the next audit is due. `None` if it is due now, because a user may have changed.
     due: Option<Instant>,
     /// When the time that audits have taken is paid for.
     paid_at: Option<Instant>,
 }
 
 static STATE: Exclusive<State> = Exclusive::new(State {
-    audit: Audit { lacking: BTreeMap::new(), reads_are_safe: false },
+    audit: Audit {
+        users: Vec::new(),
+        lacking: BTreeMap::new(),
+        reads_are_safe: false,
+        blind: false,
+    },
     due: None,
     paid_at: None,
 });
 
 impl Audit {
     pub fn of(server: &mut Server, rules: &Rules) -> Self {
-        let Some(lines) = rules.any_active().then(|| server.acl_list()).flatten() else {
+        if !rules.any_active() {
             return Self::default();
-        };
-        let mut audit = Self { reads_are_safe: true, ..Self::default() };
-        for (name, samples) in lines.iter().filter_map(|line| users::samples(line, rules)) {
+        }
+        let Some(users) = server.acl_list() else { return Self { blind: true, ..Self::default() } };
+        let reads_are_safe = !users.iter().any(|line| users::varies_by_database(line));
+        let mut audit = Self { reads_are_safe, ..Self::default() };
+        for (name, samples) in users.iter().filter_map(|line| users::samples(line, rules)) {
             server.with_user(name, |user| audit.add(name, user, &samples));
         }
-        audit
+        Self { users, ..audit }
     }
 
     fn add(&mut self, name: &[u8], user: &User, samples: &[Sample]) {
@@ -86,35 +97,33 @@ impl Audit {
         })
     }
 
-    /// Logs each user that is newly found.
+    fn complaints(&self) -> BTreeSet<String> {
+        let lacking = self.lacking.iter().map(|(name, grant)| {
+            format!(
+                "cguard.protect is not fully in force until the user {} is granted{grant}",
+                Quoted(name)
+            )
+        });
+        let blind = "cguard.protect cannot check that users have its commands, as ACL is renamed";
+        lacking.chain(self.blind.then(|| blind.into())).collect()
+    }
+
+    /// Logs each complaint that is new.
     pub fn adopt(self) {
         STATE.with(|state| {
-            let is_new = |(name, grant): &(_, _)| state.audit.lacking.get(*name) != Some(*grant);
-            self.lacking.iter().filter(is_new).map(describe).for_each(warn);
+            self.complaints().difference(&state.audit.complaints()).for_each(warn);
             (state.audit, state.due) = (self, Some(Instant::now() + AUDIT_PERIOD));
         });
     }
 }
 
-fn describe((name, grant): (&Vec<u8>, &String)) -> String {
-    format!(
-        "cguard.protect is not fully in force until the user {} is granted{grant}",
-        Quoted(name)
-    )
-}
-
-/// A line for each user whose commands are not renamed.
 pub fn complaints() -> Vec<String> {
-    STATE.with(|state| state.audit.lacking.iter().map(describe).collect())
+    STATE.with(|state| state.audit.complaints().into_iter().collect())
 }
 
 /// Before a command that may change a user. The audit follows it, before its reply is sent.
 pub fn users_may_change(server: &Server) {
-    let was_settled = STATE.with(|state| {
-        state.audit.reads_are_safe = false;
-        state.due.take().is_some() || state.paid_at.is_none()
-    });
-    if was_settled {
+    if STATE.with(|state| state.due.take().is_some() || state.paid_at.is_none()) {
         server.later(0, tick);
     }
 }
@@ -126,14 +135,20 @@ pub fn tick(server: &mut Server) {
         state.due.is_none_or(|due| due <= start)
             && state.paid_at.is_none_or(|at| at < start + BURST)
     });
-    if is_due {
+    if !is_due {
+        return;
+    }
+    let in_force = with_protector(|protector| protector.rules().any_active()) == Some(true);
+    let users = in_force.then(|| server.acl_list()).flatten();
+    if STATE.with(|state| users.is_none_or(|users| users != state.audit.users)) {
         let rules = with_protector(|protector| protector.rules().clone()).unwrap_or_default();
         Audit::of(server, &rules).adopt();
-        let cost = TIME_SHARE * start.elapsed();
-        STATE.with(|state| {
-            state.paid_at = Some(state.paid_at.map_or(start, |at| at.max(start)) + cost)
-        });
     }
+    STATE.with(|state| {
+        let unpaid_since = state.paid_at.map_or(start, |at| at.max(start));
+        state.paid_at = Some(unpaid_since + TIME_SHARE * start.elapsed());
+        state.due = Some(start + AUDIT_PERIOD);
+    });
 }
 
 /// False if the command's user may lack its stand-in.
@@ -152,7 +167,8 @@ fn has_its_grant(audit: &Audit, incoming: &Incoming) -> bool {
 /// Refuses a caller who may not run the native read. A waiter was checked when it arrived.
 #[inline]
 pub fn check_read(call: &mut Call, native: Native) -> Result<()> {
-    match STATE.with(|state| state.audit.reads_are_safe) || call.is_waiter() {
+    match STATE.with(|state| state.audit.reads_are_safe && state.due.is_some()) || call.is_waiter()
+    {
         true => Ok(()),
         false => call.check_may_read_with(native.name()),
     }

@@ -1,6 +1,7 @@
 //! What `GET` and `MGET` become under a rule.
 
 use super::{Seen, access, now, rule_of, visit, with_protector};
+use crate::commands::hotkeys;
 use crate::error::{Error, Result};
 use crate::model::protect::{Native, Visit};
 use crate::model::time::NEVER;
@@ -63,6 +64,9 @@ enum Outcome<'a> {
 fn send_value<'a>(call: &mut Call, name: Str<'a>) -> Outcome<'a> {
     let (rule, reply, roughly_now, is_waiter) =
         (rule_of(name), call.reply, call.now(), call.is_waiter());
+    if !is_waiter {
+        hotkeys::note_read(name);
+    }
     let key = call.server.read(name);
     if let Some((bytes, expires_at)) = key.string()
         && let Some(rule) = rule

@@ -5,6 +5,9 @@
 
 use super::Rules;
 
+/// Stands for a wildcard, so that a sample matches no narrower pattern than its own.
+const ODD: u8 = 1;
+
 /// A key that matches one of a user's patterns.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Sample {
@@ -26,20 +29,30 @@ pub fn samples<'a>(line: &'a [u8], rules: &Rules) -> Option<(&'a [u8], Vec<Sampl
     Some((name, patterns.map(|pattern| sample(pattern, rules)).collect()))
 }
 
+/// Whether Valkey's `db=` makes the user's selectors differ, which no sample can show.
+pub fn varies_by_database(line: &[u8]) -> bool {
+    let has = |text: &[u8]| line.windows(text.len()).any(|window| window == text);
+    has(b" (") && has(b"db=")
+}
+
 fn sample(pattern: &[u8], rules: &Rules) -> Sample {
     let (mut key, mut literal_length, mut bytes) = (Vec::new(), None, pattern.iter().copied());
     while let Some(byte) = bytes.next() {
         if b"*?[".contains(&byte) {
             literal_length.get_or_insert(key.len());
         }
-        key.push(match byte {
-            b'\\' => bytes.next().unwrap_or(byte),
-            b'[' => match bytes.by_ref().take_while(|&byte| byte != b']').collect::<Vec<_>>()[..] {
-                [] | [b'^', ..] => 0,
-                [b'\\', first, ..] | [first, ..] => first,
-            },
-            _ => byte,
-        });
+        match byte {
+            b'*' => key.extend([ODD; 64]),
+            b'?' => key.push(ODD),
+            b'\\' => key.push(bytes.next().unwrap_or(byte)),
+            b'[' => key.push(
+                match bytes.by_ref().take_while(|&byte| byte != b']').collect::<Vec<_>>()[..] {
+                    [] | [b'^', ..] => ODD,
+                    [b'\\', first, ..] | [first, ..] => first,
+                },
+            ),
+            _ => key.push(byte),
+        }
     }
     let under_rule = match literal_length {
         Some(length) => rules.reach(&key[..length]),
@@ -57,14 +70,20 @@ mod tests {
         let rules = Rules::parse(b"user:* ; user:session:* OFF").unwrap();
         let line = br"user app on ~us* %R~user:[0-9]? ~user:session:* ~us &a~b -@all (%W~\[x +set)";
         let (name, samples) = samples(line, &rules).unwrap();
-        let samples: Vec<_> = samples.iter().map(|it| (&it.key[..], it.under_rule)).collect();
-        let expected: [(&[u8], bool); 5] = [
-            (b"us*", true),
-            (b"user:0?", true),
-            (b"user:session:*", false),
-            (b"us", false),
-            (b"[x", false),
+        let shown = |key: &[u8]| {
+            String::from_utf8_lossy(key).replace(&"\x01".repeat(64), "*").replace('\x01', "?")
+        };
+        let samples: Vec<_> = samples.iter().map(|it| (shown(&it.key), it.under_rule)).collect();
+        let expected = [
+            ("us*", true),
+            ("user:0?", true),
+            ("user:session:*", false),
+            ("us", false),
+            ("[x", false),
         ];
-        assert_eq!((name, &samples[..]), (&b"app"[..], &expected[..]));
+        assert_eq!(
+            (name, samples),
+            (&b"app"[..], expected.map(|(key, it)| (key.into(), it)).into())
+        );
     }
 }
