@@ -1,4 +1,4 @@
-"""The two ways to cache that the demo compares."""
+"""The ways to cache that the demo compares."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -23,12 +23,14 @@ def _by_key(rows: Mapping[int, str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class CacheAside:
-    """GET, and on a miss query and SETEX."""
+    """GET, and on a miss query and SETEX. A rule changes the server's settings, and none of this code."""
 
     name: str = "cache-aside"
+    rule: str = ""
 
     def set_up(self, url: str, products: list[int]) -> None:
-        pass
+        with redis.Redis.from_url(url) as client:
+            client.config_set("cguard.protect", self.rule)
 
     def warm(self, url: str, rows: Mapping[int, str], ttl: int) -> None:
         with redis.Redis.from_url(url) as client, client.pipeline(transaction=False) as pipeline:

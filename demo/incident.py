@@ -12,6 +12,7 @@ BUDGET = 200
 DATABASE_BUDGET = ("database", BUDGET, 1)
 # A TTL of seconds stands in for one of minutes, so the jitter is wider than the default 10%.
 JITTER_PERCENT = 50
+UNDER_RULE = "unchanged, under a rule"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def phases() -> list[Phase]:
         Phase(
             "hot-key",
             f"A key that all callers read expires; its query takes {BESTSELLER_QUERY_SECONDS * 1000:.0f} ms",
-            [CacheAside(), Guarded()],
+            [CacheAside(), CacheAside(UNDER_RULE, "product:*"), Guarded()],
             [BESTSELLER] * 7500,
             seconds=3,
             cached=[BESTSELLER],
@@ -53,6 +54,7 @@ def phases() -> list[Phase]:
             f"{len(POPULAR):,} keys that were written together with one TTL expire",
             [
                 CacheAside(),
+                CacheAside(UNDER_RULE, f"product:* JITTER {JITTER_PERCENT}"),
                 # Without refresh-ahead, so that this line is the jitter's work alone.
                 Guarded(f"cguard, jitter {JITTER_PERCENT}%", {"jitter": JITTER_PERCENT, "ahead": False}),
                 Guarded(

@@ -45,6 +45,7 @@ class Tally:
 def replay(phase: Phase, cache: Cache, server: Server, database_path: Path) -> Tally:
     client = server.client()
     client.flushall()
+    client.config_set("cguard.protect", "")
     rows = database.all_rows(database_path)
     cache.set_up(server.url, list(rows))
     with multiprocessing.Manager() as manager, ProcessPoolExecutor(PROCESSES) as processes:
