@@ -125,7 +125,7 @@ def test_created_works_when_the_filter_is_full(r, user):
 def test_a_rebuild_replaces_a_filter_that_has_overflowed(r, ids, user):
     r.store_filter("ids", "1", options="0.000001 1 NONSCALING")
     user.created(2)
-    assert ids.rebuild(lambda: range(500)) == 500
+    assert ids.rebuild(lambda: range(500), capacity=1000) == 500
     assert (user(499), user(500)) == ("user 499", None)
 
 
