@@ -6,6 +6,7 @@ from bench.catalog import (
     filters,
     memory,
     overload,
+    permits,
     protect,
     reads,
     scaling,
@@ -44,5 +45,6 @@ CATALOG: list[Benchmark] = [
     waiters.WAKE_UP_SCALING,
     *CALLS,
     *STAMPEDES,
+    permits.COLD_CACHE,
     *scenarios.BESIDE_PLAIN,
 ]
