@@ -6,7 +6,8 @@ from support.samples import ADMIN, CALLS, KEYED, longest_call, shortest_call
 from harness import wait_until
 
 READ_ONLY = [
-    f"CGUARD.{name}" for name in ("GET_RO", "INSPECT", "BF.EXISTS", "BF.MEXISTS", "BF.CHECK", "BF.CARD", "BF.INFO")
+    f"CGUARD.{name}"
+    for name in ("GET_RO", "INSPECT", "BF.EXISTS", "BF.MEXISTS", "BF.CHECK", "BF.CARD", "BF.INFO")
 ]
 WRITING = [name for name in CALLS if name not in READ_ONLY + ADMIN]
 

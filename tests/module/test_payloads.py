@@ -91,7 +91,18 @@ def test_truncated_payload_is_refused(r, sample):
 
 
 @pytest.mark.parametrize(
-    "sample", ["refreshing", "absence", "held-value", "filter-grown", "filter-rebuilding", "limiter"]
+    "sample",
+    [
+        "refreshing",
+        "absence",
+        "held-value",
+        "filter-grown",
+        "filter-rebuilding",
+        "limiter",
+        "tagged",
+        "tag-soft",
+        "permits",
+    ],
 )
 def test_altered_payload_is_refused(r, sample):
     body, rdb_version, _ = dump(r, sample)
@@ -132,12 +143,24 @@ USES = {
         "CGUARD.BF.INFO k",
         "CGUARD.UNLOCK k {token}",
     ],
+    "cguard-pm": ["CGUARD.ACQUIRE k 10", "CGUARD.EXTEND k {token}", "CGUARD.UNLOCK k {token}"],
     "cguard-rl": ["CGUARD.RATELIMIT k 10 3600", "CGUARD.RATELIMIT k 4294967295 0.001 COST 4294967295"],
 }
 
 
 @pytest.mark.parametrize(
-    "sample", ["refreshing", "stale-failed", "held-value", "filter-grown", "filter-rebuilding", "limiter"]
+    "sample",
+    [
+        "refreshing",
+        "stale-failed",
+        "held-value",
+        "filter-grown",
+        "filter-rebuilding",
+        "limiter",
+        "tagged",
+        "tag-soft",
+        "permits",
+    ],
 )
 def test_altered_fields_under_a_right_checksum_are_refused_or_work(r, sample):
     r("CONFIG SET cguard.filter-max-bytes 100kb")
@@ -146,7 +169,7 @@ def test_altered_fields_under_a_right_checksum_are_refused_or_work(r, sample):
     assert restores(r, sealed(with_state(body, state), rdb_version))
     # COPY and MEMORY USAGE run the type's callbacks, and a filter's copy is validated anew.
     uses = [use.format(token=token or 1) for use in USES[r("TYPE k")]]
-    uses += ["MEMORY USAGE k", "DEBUG DIGEST-VALUE k", "COPY k twin REPLACE"]
+    uses += ["CGUARD.INSPECT k", "MEMORY USAGE k", "DEBUG DIGEST-VALUE k", "COPY k twin REPLACE"]
     outcomes = set()
     with r.counting() as moved:
         for altered in sorted(set(altered_states(state)) - {state}):

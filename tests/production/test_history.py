@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import redis
 from support.client import Read
 
@@ -37,7 +38,14 @@ def answered_once(client, command, rng):
     return reply
 
 
-def test_no_read_is_older_than_an_invalidation_before_it(r):
+INVALIDATIONS = {
+    "keys": ["DEL {}", "CGUARD.INVALIDATE {}", "CGUARD.INVALIDATE {} SOFT"],
+    "tags": [f"CGUARD.TAG.INVALIDATE 1 row:{{}} {option}" for option in ("", "", "SOFT", "HOLD 0.002")],
+}
+
+
+@pytest.mark.parametrize("by", INVALIDATIONS)
+def test_no_read_is_older_than_an_invalidation_before_it(r, by):
     row, invalidated = dict.fromkeys("abc", 0), dict.fromkeys("abc", 0)
     outcomes = []
 
@@ -45,7 +53,7 @@ def test_no_read_is_older_than_an_invalidation_before_it(r):
         def write(client, rng):
             time.sleep(rng.random() / 100)
             row[key] += 1
-            client(rng.choice(["DEL {}", "CGUARD.INVALIDATE {}", "CGUARD.INVALIDATE {} SOFT"]).format(key))
+            client(rng.choice(INVALIDATIONS[by]).format(key))
             invalidated[key] = row[key]
 
         return write
@@ -54,7 +62,7 @@ def test_no_read_is_older_than_an_invalidation_before_it(r):
         key = rng.choice("abc")
         oldest_allowed = invalidated[key]
         wait, lease = rng.choice([0.002, 5]), rng.choice([0.002, 5])
-        reply = Read(*answered_once(client, f"CGUARD.GET {key} NOSTALE WAIT {wait} LEASE {lease}", rng))
+        reply = Read(*answered_once(client, f"CGUARD.GET {key} NOSTALE AHEAD WAIT {wait} LEASE {lease}", rng))
         if reply.token:
             loaded = row[key]
             time.sleep(rng.random() / 200)
@@ -65,14 +73,30 @@ def test_no_read_is_older_than_an_invalidation_before_it(r):
                     )
                 )
             else:
-                outcomes.append(client.fill(key, loaded, reply.token, "EX 60 STALE 60"))
-        elif reply.verdict == "hit":
+                options = f"EX {rng.choice([0.01, 60])} STALE 60" + f" TAGS 2 all row:{key}" * (by == "tags")
+                outcomes.append(client.fill(key, loaded, reply.token, options))
+        if reply.verdict == "hit":
             assert int(reply.value) >= oldest_allowed
 
     with r.counting() as moved:
         run_together(r, lambda: min(map(outcomes.count, (0, 1))) >= 200, *map(writer_of, "abc"), *[read] * 12)
     assert moved["waits"] > 0
     assert moved["leases_inherited"] > 0
+
+
+def test_permits_bound_what_is_in_flight(r):
+    tokens, inside = [], threading.BoundedSemaphore(3)
+
+    def contend(client, rng):
+        if token := answered_once(client, f"CGUARD.ACQUIRE db 3 600 WAIT {rng.choice([0, 0.001, 5])}", rng):
+            assert inside.acquire(blocking=False)
+            tokens.append(token)
+            assert client("CGUARD.EXTEND db", token, 600) == 1
+            inside.release()
+            assert client("CGUARD.UNLOCK db", token) == 1
+
+    run_together(r, lambda: len(tokens) >= 1000, *[contend] * 10)
+    assert (len(set(tokens)), r("EXISTS db")) == (len(tokens), 0)
 
 
 def test_a_lock_has_one_holder_and_its_tokens_grow(r):
@@ -130,4 +154,4 @@ def test_no_acknowledged_id_is_turned_away(r):
 def test_io_threads_change_nothing(start):
     r = start("--io-threads", 2, "--io-threads-do-reads", "yes")
     test_a_lock_has_one_holder_and_its_tokens_grow(r)
-    test_no_read_is_older_than_an_invalidation_before_it(r)
+    test_no_read_is_older_than_an_invalidation_before_it(r, "keys")

@@ -11,10 +11,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from support.clock import Clock
 
 # Time moves by thousands of seconds. No sum of these ends on a thousand, so real time decides nothing.
-STEP, WINDOW, GRACE, SPAN, LIMIT = 1000, 1200, 1200, 2500, 4
+STEP, WINDOW, GRACE, SPAN, LIMIT, RETRIES, BACKOFF = 1000, 1200, 1200, 2500, 4, 1, 500
 durations = st.sampled_from([500, 1500, 2500])
 keys = st.sampled_from("ab")
 items = st.sampled_from("xyz")
+tags = st.sampled_from("st")
 grants_ago = st.sampled_from([1, 1, 1, 2, 3])
 
 
@@ -30,13 +31,34 @@ class Entry:
     kept_until: float = 0
     backoff_until: float = 0
     hold_until: float = 0
+    failures: int = 0
+    tags: frozenset = frozenset()
 
     @property
     def expires_at(self):
         return max(self.stale_until, self.hold_until or max(self.kept_until, self.backoff_until))
 
     def revoked(self, hold_until=0):
-        return Entry(self.value, self.absent, self.fresh_until, self.stale_until, hold_until=hold_until)
+        ends = self.fresh_until, self.stale_until
+        return Entry(self.value, self.absent, *ends, hold_until=hold_until, tags=self.tags)
+
+    def invalidated(self, now, soft, hold):
+        new = Entry(hold_until=max(self.hold_until, now + hold if hold else 0))
+        stale_until = self.stale_until - max(0, self.fresh_until - now)
+        if soft and self.value is not None and now < stale_until:
+            new.value, new.stale_until, new.tags = self.value, stale_until, self.tags
+        return new
+
+
+@dataclass
+class Barrier:
+    """A tag's invalidations: the last token before the latest, and the end of their holds."""
+
+    token: int = 0
+    hold_until: float = 0
+
+    def stops(self, token, granted_at, now):
+        return token <= self.token or granted_at < self.hold_until <= now
 
 
 @dataclass
@@ -50,6 +72,9 @@ class Contract(RuleBasedStateMachine):
         super().__init__()
         self.r, self.clock = r, clock
         r("FLUSHALL")
+        clock.step(r, 3 * STEP)  # Past the last run's holds.
+        self.barriers, self.granted_at, self.reloaded_at = {tag: Barrier() for tag in "st"}, {}, 0
+        self.permits, self.permit_tokens = {}, [1, 1, 1]
         self.now, self.writes, self.last_token = 0, 0, 0
         self.keys = {}
         self.tokens = {key: [1, 1, 1] for key in "ab"}
@@ -58,7 +83,7 @@ class Contract(RuleBasedStateMachine):
 
     def granted(self, token, key=None):
         assert token > self.last_token
-        self.last_token = token
+        self.last_token, self.granted_at[token] = token, self.now
         if key:
             self.tokens[key].append(token)
 
@@ -120,26 +145,73 @@ class Contract(RuleBasedStateMachine):
         ttl=durations,
         window=st.sampled_from([0, WINDOW, math.inf, None]),
         ago=st.none() | grants_ago,
+        tags=st.frozensets(tags),
     )
-    def fill(self, key, ttl, window, ago):
+    def fill(self, key, ttl, window, ago, tags):
         """A window of None stands for an absence."""
         self.writes += 1
         value = None if window is None else f"v{self.writes}"
         command = f"CGUARD.SETNULL {key}" if value is None else f"CGUARD.SET {key} {value}"
         stale = {WINDOW: f"STALE {WINDOW}", math.inf: "STALE FOREVER"}.get(window, "")
         token, old = ago and self.tokens[key][-ago], self.entry(key)
-        stored = self.r(f"{command} EX {ttl} JITTER 0 {stale}" + f" TOKEN {token}" * bool(token))
-        assert stored == (not token or token in old.may_fill)
+        options = f" TOKEN {token}" * bool(token) + f" TAGS {len(tags)} {' '.join(tags)}" * bool(tags)
+        stored = self.r(f"{command} EX {ttl} JITTER 0 {stale}{options}")
+        allowed = not token or token in old.may_fill
+        if allowed and token and tags:
+            stopping = {
+                t for t, it in self.barriers.items() if it.stops(token, self.granted_at[token], self.now)
+            }
+            # Another tag's invalidation may have been forgotten, and the server is then unsure.
+            allowed = not (tags & stopping) and token > self.reloaded_at and (stored or not stopping)
+            if not allowed and old.holder == token and self.now < old.lease_until:
+                old.holder = old.lease_until = 0
+        assert stored == allowed
         if stored:
-            ends = [min(self.now + ttl + extra, old.hold_until or math.inf) for extra in (0, window or 0)]
-            self.keys[key] = Entry(value, value is None, *ends, hold_until=old.hold_until)
+            holds = [old.hold_until, *(self.barriers[tag].hold_until for tag in tags)]
+            hold_until = max(holds) if max(holds) > self.now else 0
+            ends = [min(self.now + ttl + extra, hold_until or math.inf) for extra in (0, window or 0)]
+            self.keys[key] = Entry(value, value is None, *ends, hold_until=hold_until, tags=tags)
 
-    @rule(key=keys, ago=grants_ago, backoff=durations)
+    @rule(key=keys, ago=grants_ago, backoff=st.none() | durations)
     def fail(self, key, ago, backoff):
         entry, token = self.entry(key), self.tokens[key][-ago]
-        assert self.r("CGUARD.FAIL", key, token, "BACKOFF", backoff) == (entry.holder == token)
+        assert self.r(f"CGUARD.FAIL {key} {token}" + f" BACKOFF {backoff}" * bool(backoff)) == (
+            entry.holder == token
+        )
         if entry.holder == token:
-            entry.holder, entry.lease_until, entry.backoff_until = 0, 0, self.now + backoff
+            entry.holder, entry.lease_until, entry.failures = 0, 0, entry.failures + 1
+            if backoff or entry.failures > RETRIES:
+                entry.backoff_until = self.now + (backoff or BACKOFF)
+
+    @rule(tag=tags, how=st.sampled_from(["", "SOFT", "HOLD 500", "HOLD 1500"]))
+    def invalidate_tag(self, tag, how):
+        self.r(f"CGUARD.TAG.INVALIDATE 1 {tag} {how}")
+        hold_until = self.now + int(how[5:]) if "HOLD" in how else 0
+        self.barriers[tag] = Barrier(self.last_token, max(hold_until, self.barriers[tag].hold_until))
+        for key in [key for key in "ab" if tag in self.entry(key).tags]:
+            entry = self.keys[key] = self.entry(key).invalidated(self.now, how == "SOFT", None)
+            assert self.r.peek(key)[:2] == ("stale" if entry.value else "miss", entry.value)
+            # The key keeps its old TTL until a sweep, at a time that the model cannot know.
+            self.r(f"CGUARD.INVALIDATE {key} SOFT" if entry.value else f"DEL {key}")
+            if not entry.value:
+                del self.keys[key]
+
+    @rule(limit=st.sampled_from([1, 2]), seconds=durations)
+    def acquire(self, limit, seconds):
+        token = self.r("CGUARD.ACQUIRE p", limit, seconds)
+        assert bool(token) == (len(self.permits) < limit)
+        if token:
+            self.granted(token)
+            self.permits[token] = self.now + seconds
+            self.permit_tokens.append(token)
+
+    @rule(ago=grants_ago, seconds=st.none() | durations)
+    def free_or_extend_permit(self, ago, seconds):
+        token = self.permit_tokens[-ago]
+        reply = self.r("CGUARD.EXTEND p", token, seconds) if seconds else self.r("CGUARD.UNLOCK p", token)
+        assert reply == (token in self.permits)
+        if reply:
+            self.permits[token] = self.now + (seconds or 0)
 
     @rule(key=keys, ago=grants_ago, seconds=st.none() | durations)
     def unlock_or_extend(self, key, ago, seconds):
@@ -161,10 +233,7 @@ class Contract(RuleBasedStateMachine):
     def invalidate(self, key, soft, hold):
         reply = self.r(f"CGUARD.INVALIDATE {key}" + " SOFT" * soft + f" HOLD {hold}" * bool(hold))
         assert reply == (key in self.keys)
-        old = self.entry(key)
-        new = self.keys[key] = Entry(hold_until=max(old.hold_until, self.now + hold if hold else 0))
-        if soft and old.value is not None:
-            new.value, new.stale_until = old.value, old.stale_until - max(0, old.fresh_until - self.now)
+        self.keys[key] = self.entry(key).invalidated(self.now, soft, hold)
 
     @rule(key=keys, seconds=durations)
     def lock(self, key, seconds):
@@ -209,6 +278,8 @@ class Contract(RuleBasedStateMachine):
     @rule(how=st.sampled_from(["DEL f", "DEBUG RELOAD"]))
     def lose_adds(self, how):
         self.r(how)
+        if how == "DEBUG RELOAD":
+            self.reloaded_at = self.last_token
         if self.rebuild:
             with pytest.raises(redis.ResponseError):
                 self.r("CGUARD.BF.COMMIT f", self.rebuild[0])
@@ -231,12 +302,15 @@ class Contract(RuleBasedStateMachine):
             if held.expires_at <= self.now:
                 del self.keys[key]
         assert [self.r("EXISTS", key) for key in "ab"] == [key in self.keys for key in "ab"]
+        self.permits = {token: until for token, until in self.permits.items() if self.now < until}
+        assert self.r("EXISTS p") == bool(self.permits)
         assert self.state == "missing" or self.r.filter_info("f", "STATE") == self.state
 
 
 def test_server_follows_the_model(start, tmp_path):
     clock = Clock(tmp_path)
     r = start("--cguard.lease-grace", GRACE, "--cguard.filter-error-rate", 1e-12, env=clock.env)
+    r("CONFIG SET cguard.retries", RETRIES, "cguard.backoff", BACKOFF)
     run_state_machine_as_test(
         lambda: Contract(r, clock), settings=settings(settings(), max_examples=150, stateful_step_count=60)
     )

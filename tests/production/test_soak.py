@@ -26,7 +26,8 @@ def churn_waiters(r, seed, until):
         with socket.create_connection(("127.0.0.1", r.server.port)) as quitter:
             quitter.sendall(f"CGUARD.GET {key} WAIT 60 LEASE 0.01\r\n".encode())
             r.get(key, rng.choice(["WAIT 0.001", "WAIT 1"]), "LEASE", 0.01)
-        r.fill(key, "v" * 500, token, "PX 10")
+        r.fill(key, "v" * 500, token, f"PX 10 TAGS 1 {key}")
+        r("CGUARD.TAG.INVALIDATE 1", key)
 
 
 def memory_at_rest(r):
@@ -36,13 +37,19 @@ def memory_at_rest(r):
     )
     r.pipeline(["FLUSHALL SYNC", "SLOWLOG RESET"])
     assert r.stats()["filters"] == r.stats()["waited_keys"] == 0
+    wait_until(
+        lambda: (stats := r.stats())["tag_bytes"] == stats["tag_recent_bytes"], what="tags to be freed"
+    )
     memory = r.info("memory")
     return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_total_replication_buffers"]
 
 
 @pytest.mark.timeout(SECONDS + 120)
 def test_memory_stays_flat_and_no_waiter_is_left(start):
-    r, replica = start(*SETTINGS, "--latency-tracking", "no"), start()
+    r, replica = (
+        start(*SETTINGS, "--latency-tracking", "no", "--cguard.tag-memory", "50kb"),
+        start("--cguard.tag-memory", "50kb"),
+    )
     follow(replica, r)
     mixes, churners = [Mix(r.peer(), seed) for seed in range(3)], [r.peer() for _ in range(3)]
 

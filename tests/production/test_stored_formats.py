@@ -1,12 +1,13 @@
 """What each released format stored opens whole, and a newer one is refused by name."""
 
 import json
+import socket
 
 import pytest
 from stored.record import contents
 from support.topology import restart
 
-from harness import ROOT, ServerError
+from harness import ROOT, ServerError, wait_until
 
 VERSIONS = sorted((ROOT / "tests/stored").glob("v*"))
 each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -52,6 +53,33 @@ def test_payloads_restore_with_the_right_contents(r, folder):
     for key, facts in keys.items():
         r("RESTORE", key, max(0, facts["contents"]["expires"]), bytes.fromhex(facts["dump"]), "ABSTTL")
     assert_holds(r, keys)
+
+
+@each_version
+@pytest.mark.parametrize("by", ["full sync", "stream"])
+def test_replica_follows_a_primary_of_each_version(start, folder, by):
+    """The primary is played from what that version recorded."""
+    r = start()
+    r("SAVE")
+    snapshot = (folder / "snapshot" if by == "full sync" else r.server.dir / "dump.rdb").read_bytes()
+    stream = (folder / "effects.aof").read_bytes() * (by == "stream")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        r("REPLICAOF", *listener.getsockname())
+        link, _ = listener.accept()
+        with link, link.makefile("rb") as requests:
+            while True:
+                words = [
+                    requests.readline() and requests.readline() for _ in range(int(requests.readline()[1:]))
+                ]
+                if words[0].startswith(b"PSYNC"):
+                    break
+                link.sendall(b"+PONG\r\n" if words[0].startswith(b"PING") else b"+OK\r\n")
+            link.sendall(b"+FULLRESYNC %b 0\r\n$%d\r\n%b" % (b"a" * 40, len(snapshot), snapshot))
+            wait_until(lambda: r.info("replication")["master_link_status"] == "up")
+            link.sendall(stream)
+            wait_until(lambda: r.info("replication")["slave_repl_offset"] == len(stream))
+            r("REPLICAOF NO ONE")
+    assert_holds(r, recorded(folder))
 
 
 def test_snapshot_of_a_newer_format_stops_the_server_and_says_why(start):

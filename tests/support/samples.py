@@ -28,7 +28,8 @@ RECIPES = {
     "tagged": "CGUARD.GET {}; CGUARD.SET {} v EX 3600 TOKEN $ TAGS 2 {}:a {}:b",
     "tagged-absence": "CGUARD.SETNULL {} EX 3600 TAGS 1 {}:absent",
     "tag-soft": "CGUARD.SET {} v EX 3600 STALE FOREVER TAGS 1 {}:soft; CGUARD.TAG.INVALIDATE 1 {}:soft SOFT",
-    "tag-dead": "CGUARD.SET {} v EX 3600 TAGS 1 {}:dead; CGUARD.TAG.INVALIDATE 1 {}:dead; CGUARD.GET {} LEASE 3600",
+    "tag-dead": "CGUARD.SET {} v EX 3600 TAGS 1 {}:dead; CGUARD.TAG.INVALIDATE 1 {}:dead; "
+    "CGUARD.GET {} LEASE 3600",
     "string": "CGUARD.SETJ {} 3600 v",
     "lock": "CGUARD.LOCK {} 60; CGUARD.EXTEND {} $ 3600",
     "filter-empty": "CGUARD.BF.RESERVE {} 0.01 20",
