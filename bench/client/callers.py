@@ -1,5 +1,6 @@
 """Each call as an application would write it, for threads and for asyncio. Each takes a user's id."""
 
+import asyncio
 import functools
 import json
 from typing import Any
@@ -17,8 +18,8 @@ decode = msgspec.json.Decoder().decode
 
 
 class Origin:
-    def __init__(self, value: Any, batch: int) -> None:
-        self.value = value
+    def __init__(self, value: Any, batch: int, seconds: float) -> None:
+        self.value, self._seconds = value, seconds
         self.loads = 0
         self.keys = functools.cache(
             lambda user: [f"user:{user}:{n}" for n in range(batch)] or [f"user:{user}"]
@@ -31,6 +32,8 @@ class Origin:
         return self.value
 
     async def load_async(self, user: int = 0) -> Any:
+        if self._seconds:
+            await asyncio.sleep(self._seconds)
         return self.load()
 
     def load_many(self, keys: list[str]) -> dict[str, Any]:

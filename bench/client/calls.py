@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from bench.client.libraries import TTL
+from bench.client.tags import TAGS_AND_PERMITS
 from bench.client.timing import CLIENT, MEMORY, SERVER, WALL, Calls, Way
 from bench.client.values import Customer, CustomerModel, nested_value
 from bench.result import at_least, at_most
@@ -127,4 +128,5 @@ CALLS = [
         [Way("INCR", "plain_rate_limit", targets=SLOWER)],
         answer=lambda *_: True,
     ),
+    *TAGS_AND_PERMITS,
 ]

@@ -34,6 +34,8 @@ class Way:
     # For a baseline, by the measure that they bound; as in `Contender`.
     targets: dict[str, Target] = field(default_factory=dict)
     local: bool = False
+    # A method that runs off the clock before each turn, and must find something to load.
+    before: str = ""
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Lane:
     way: Way
     runtime: str
     call: Callable[[int], Any]
+    before: Callable[[int], Any] | None
     users: range
     samples: dict[str, list[float]] = field(default_factory=dict)
 
@@ -62,18 +65,20 @@ class Calls:
     calls_per_turn: int = 500
     # Callers at once. With more than one, threads are left out.
     tasks: int = 1
+    load_seconds: float = 0
     most_rounds: int = 199
     misses: bool = False
     leaves_no_key: bool = False
+    callers: tuple[type[Threads], type[Tasks]] = (Threads, Tasks)
     varies: tuple[str, ...] = ()
 
     def run(self, workload: Workload) -> Result:
-        origin = Origin(self.value(), self.batch)
+        origin = Origin(self.value(), self.batch, self.load_seconds)
         with ExitStack() as stack:
             stage = stack.enter_context(open_stage(workload))
             loop = stack.enter_context(closing(asyncio.new_event_loop()))
-            threads = stack.enter_context(closing(Threads(stage.server.url, origin)))
-            tasks = Tasks(stage.server.url, origin)
+            threads = stack.enter_context(closing(self.callers[0](stage.server.url, origin)))
+            tasks = self.callers[1](stage.server.url, origin)
             loop.run_until_complete(tasks.connect(stage.server.port))
             stack.callback(lambda: loop.run_until_complete(tasks.close()))
             lanes: list[Lane] = []
@@ -81,7 +86,11 @@ class Calls:
                 for way in (*self.ours, *self.baselines):
                     if call := getattr(callers, way.method, None):
                         first = len(lanes) * IDS_PER_LANE
-                        lanes.append(Lane(way, callers.name, call, range(first, first + self.calls_per_turn)))
+                        users, before = (
+                            range(first, first + self.calls_per_turn),
+                            getattr(callers, way.before, None),
+                        )
+                        lanes.append(Lane(way, callers.name, call, before, users))
             for turn, index in interleaved(len(lanes), min(workload.rounds, self.most_rounds)):
                 sample = self._take_turn(stage, loop, origin, lanes[index], warming=not turn)
                 for measure, figure in sample.items() if turn else ():
@@ -108,6 +117,11 @@ class Calls:
                 for key in keys:
                     pipeline.execute_command(command, key, data, *expiry)  # type: ignore[no-untyped-call]
                 pipeline.execute()
+        if lane.before:
+            loads = origin.loads
+            self._time(stage, loop, replace(lane, call=lane.before))
+            if origin.loads - loads < len(lane.users):
+                raise WrongReply(f"{lane.name}: the last turn's entries were still there")
         if warming and lane.way.local:
             self._time(stage, loop, lane)  # A fill is not kept in the process; the hit after it is.
             self._time(stage, loop, lane)
@@ -122,7 +136,9 @@ class Calls:
         if self.leaves_no_key and stage.call("EXISTS", *keys):
             raise WrongReply(f"{lane.name}: keys were left behind")
         # Not none, because the link that keeps a local cache honest sends a few bytes of its own.
-        if not warming and (loads != self.misses * len(answers) or lane.way.local != (sent < 5 * len(keys))):
+        if not warming and (
+            loads != self.misses * len(answers) or lane.way.local != (sent < 5 * len(answers))
+        ):
             raise WrongReply(f"{lane.name}: {len(answers)} calls made {loads} loads and sent {sent} bytes")
         return sample
 
