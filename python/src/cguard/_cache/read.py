@@ -8,6 +8,7 @@ from typing import Any
 
 from cguard._cache.flights import tick
 from cguard._cache.policy import Isolation, Policy
+from cguard._cache.sessions import holds_dry_pool
 from cguard._cache.settings import check_seconds, printable
 from cguard._cache.watchdog import Hold
 from cguard._protocol import HIT, NEGATIVE, Reply
@@ -92,7 +93,9 @@ class Read:
 
     def may_wait(self) -> bool:
         """Whether the caller may wait for others, and so also load for them."""
-        return self.isolation() is Isolation.SHARED and (not self.policy.may_wait or self.policy.may_wait())
+        if self.isolation() is not Isolation.SHARED or holds_dry_pool(self.load):
+            return False
+        return not self.policy.may_wait or self.policy.may_wait()
 
     def may_share(self) -> bool:
         """Whether what has just been loaded is right for others."""
