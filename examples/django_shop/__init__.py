@@ -1,0 +1,1 @@
+"""A shop in Django and PostgreSQL, served through cguard."""
