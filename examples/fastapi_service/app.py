@@ -4,32 +4,34 @@ import contextlib
 import logging
 import math
 import os
-import sqlite3
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
+from datetime import timedelta
 from typing import Annotated
 
-from cguard import NotDelivered, Options, Refused
+from cguard import NotDelivered, Options, Shed
 from cguard.asyncio import Guard
-from fastapi import FastAPI, HTTPException, Path, Query, Request
+from fastapi import Depends, FastAPI, HTTPException, Path, Query, Request
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
 
 from . import database
-from .database import Product
+from .database import ProductRow
 
 logging.basicConfig(level=logging.INFO)
-log = logging.getLogger("shop")
 
 MAX_INTEGER = 2**63 - 1  # SQLite's.
 ProductId = Annotated[int, Path(ge=1, le=MAX_INTEGER)]
+Session = Annotated[AsyncSession, Depends(database.request_session)]
 
 FILTER = "products:ids"
 CACHING: Options = {
-    "ttl": 300,
+    "ttl": timedelta(minutes=5),
     "stale": 60,  # An expired product is served for this long while one caller reloads it.
     "filter": FILTER,  # An id that was never created costs no query.
     "audit": 0.001,  # Finds rows that the filter missed, as when a process dies just after its commit.
-    "budget": ("products:budget", 500, 1),  # At most 500 loads a second, over all processes.
+    "permits": ("products:database", database.POOL_SIZE),  # Loads at once, over all processes.
 }
 guard = Guard.from_url(os.environ.get("REDIS_URL", "redis://127.0.0.1:6380"))
 
@@ -39,81 +41,79 @@ class Draft(BaseModel):
     cents: int = Field(ge=0, le=MAX_INTEGER)
 
 
+class Product(Draft):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: int
+
+
 @contextlib.asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     await database.prepare()
     async with guard:
         # Every process runs a keeper, and one at a time rebuilds. Until then the filter lets all ids through.
-        keeper = guard.filter(FILTER).keep(database.all_ids, every=3600)
+        guard.filter(FILTER).keep(database.all_ids, every=3600)
         yield
-        keeper.stop()
+    await database.engine.dispose()
 
 
 app = FastAPI(title="Shop", lifespan=lifespan)
 
 
-@guard.cached("product:{product_id}", **CACHING)
-async def get_product(product_id: int) -> Product | None:
-    return (await database.find([product_id])).get(product_id)
+@guard.cached("product:{product_id}", ignore=["session"], **CACHING)
+async def get_product(session: AsyncSession, product_id: int) -> Product | None:
+    row = await session.get(ProductRow, product_id)
+    return Product.model_validate(row) if row else None
 
 
 @app.get("/products/{product_id}")
-async def read_product(product_id: ProductId) -> Product:
-    if (product := await get_product(product_id)) is None:
+async def read_product(session: Session, product_id: ProductId) -> Product:
+    if (product := await get_product(session, product_id)) is None:
         raise HTTPException(404, "No such product")
     return product
 
 
 @app.get("/products")
 async def list_products(
-    after: Annotated[int, Query(ge=0, le=MAX_INTEGER)] = 0, limit: Annotated[int, Query(ge=1, le=100)] = 20
+    session: Session,
+    after: Annotated[int, Query(ge=0, le=MAX_INTEGER)] = 0,
+    limit: Annotated[int, Query(ge=1, le=100)] = 20,
 ) -> list[Product]:
     """The page's ids come from the database and its rows from the cache, so no write has a page to clear."""
-    id_of = {get_product.key(id_): id_ for id_ in await database.page_of_ids(after, limit)}
+    page = select(ProductRow.id).where(ProductRow.id > after).order_by(ProductRow.id).limit(limit)
+    id_of = {get_product.key(id_): id_ for id_ in await session.scalars(page)}
 
     async def load_missing(keys: list[str]) -> dict[str, Product]:
-        found = await database.find([id_of[key] for key in keys])
-        return {get_product.key(id_): product for id_, product in found.items()}
+        rows = await session.scalars(select(ProductRow).where(ProductRow.id.in_(id_of[key] for key in keys)))
+        return {get_product.key(row.id): Product.model_validate(row) for row in rows}
 
     products = await guard.get_many(id_of, load_missing, item=lambda key: id_of[key], **CACHING)
     return [product for product in products.values() if product is not None]
 
 
 @app.post("/products", status_code=201)
-async def create_product(draft: Draft) -> Product:
-    product = await database.insert(draft.name, draft.cents)
-    await after_commit(get_product.created(product["id"]))
-    return product
+async def create_product(session: Session, draft: Draft) -> Product:
+    session.add(row := ProductRow(**draft.model_dump()))
+    await session.commit()
+    with contextlib.suppress(NotDelivered):  # Redis is down. The guard sends it later, and the write stands.
+        await get_product.created(row.id)
+    return Product.model_validate(row)
 
 
 @app.put("/products/{product_id}")
-async def update_product(product_id: ProductId, draft: Draft) -> Product:
-    if (product := await database.update(product_id, draft.name, draft.cents)) is None:
+async def update_product(session: Session, product_id: ProductId, draft: Draft) -> Product:
+    if (row := await session.get(ProductRow, product_id)) is None:
         raise HTTPException(404, "No such product")
-    await after_commit(get_product.invalidate(product_id))
-    return product
+    row.name, row.cents = draft.name, draft.cents
+    await session.commit()
+    with contextlib.suppress(NotDelivered):
+        await get_product.invalidate(product_id)
+    return Product.model_validate(row)
 
 
-async def after_commit(notice: Awaitable[None]) -> None:
-    """The write stands even if Redis is down: an error would make the caller repeat it."""
-    try:
-        await notice
-    except NotDelivered as error:
-        log.warning("%s", error)
-
-
-@app.exception_handler(Refused)
-async def refused(_: Request, error: Refused) -> JSONResponse:
-    """Busy, Failed or Shed: the database is being spared."""
-    return unavailable(error.reason, error.retry_after)
-
-
-@app.exception_handler(sqlite3.OperationalError)
-async def database_failed(_: Request, error: sqlite3.OperationalError) -> JSONResponse:
-    """Only the caller that ran the load gets its exception. The others are refused."""
-    log.error("a query failed", exc_info=error)
-    return unavailable("the database failed", 1)
-
-
-def unavailable(reason: str, seconds: float) -> JSONResponse:
-    return JSONResponse({"detail": reason}, 503, {"Retry-After": str(max(1, math.ceil(seconds)))})
+@app.exception_handler(Shed)
+async def shed(_: Request, error: Shed) -> JSONResponse:
+    """No permit came free in time: the database is being spared."""
+    return JSONResponse(
+        {"detail": error.reason}, 503, {"Retry-After": str(max(1, math.ceil(error.retry_after)))}
+    )

@@ -1,70 +1,52 @@
 """The origin. It knows nothing of the cache, and logs each query so that you can see how few arrive."""
 
-import asyncio
-import contextlib
-import json
 import logging
 import os
-import sqlite3
 from collections.abc import AsyncIterator
-from typing import Any
 
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes only this one.
+from sqlalchemy import select
+from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.schema import CreateTable
 
-PATH = os.environ.get("SHOP_DATABASE", "shop.db")
-log = logging.getLogger("shop.sql")
+POOL_SIZE = 5
+
+logging.getLogger("sqlalchemy.engine").setLevel(logging.INFO)
+engine = create_async_engine(
+    f"sqlite+aiosqlite:///{os.environ.get('SHOP_DATABASE', 'shop.db')}",
+    pool_size=POOL_SIZE,
+    connect_args={"timeout": 30},
+)
+new_session = async_sessionmaker(engine, expire_on_commit=False)
 
 
-class Product(TypedDict):
-    id: int
-    name: str
-    cents: int
+class Base(DeclarativeBase):
+    pass
 
 
-async def query(sql: str, *parameters: object) -> list[Any]:
-    """One transaction, committed by the time it returns. sqlite3 blocks, so it runs in a thread."""
+class ProductRow(Base):
+    __tablename__ = "products"
 
-    def run() -> list[Any]:
-        with contextlib.closing(sqlite3.connect(PATH, timeout=30)) as connection, connection:
-            connection.row_factory = sqlite3.Row
-            return [dict(row) for row in connection.execute(sql, parameters)]
-
-    log.info("%s %r", sql, parameters)
-    return await asyncio.to_thread(run)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    cents: Mapped[int]
 
 
 async def prepare() -> None:
-    await query("CREATE TABLE IF NOT EXISTS products (id INTEGER PRIMARY KEY, name TEXT, cents INTEGER)")
-    await query("INSERT OR IGNORE INTO products VALUES (1, 'Kettle', 2900), (2, 'Mug', 800), (3, 'Tea', 450)")
+    table, rows = Base.metadata.tables["products"], [(1, "Kettle", 2900), (2, "Mug", 800), (3, "Tea", 450)]
+    async with engine.begin() as connection:
+        await connection.execute(CreateTable(table, if_not_exists=True))
+        await connection.execute(insert(table).values(rows).on_conflict_do_nothing())
 
 
-async def find(ids: list[int]) -> dict[int, Product]:
-    rows = await query("SELECT * FROM products WHERE id IN (SELECT value FROM json_each(?))", json.dumps(ids))
-    return {row["id"]: row for row in rows}
-
-
-async def page_of_ids(after: int, limit: int) -> list[int]:
-    rows = await query("SELECT id FROM products WHERE id > ? ORDER BY id LIMIT ?", after, limit)
-    return [row["id"] for row in rows]
+async def request_session() -> AsyncIterator[AsyncSession]:
+    """It takes a connection only at its first query, so a hit takes none."""
+    async with new_session() as session:
+        yield session
 
 
 async def all_ids() -> AsyncIterator[int]:
-    after = 0
-    while page := await page_of_ids(after, 10_000):
-        for product_id in page:
+    async with new_session() as session:
+        async for product_id in await session.stream_scalars(select(ProductRow.id)):
             yield product_id
-        after = page[-1]
-
-
-async def insert(name: str, cents: int) -> Product:
-    rows: list[Product] = await query(
-        "INSERT INTO products (name, cents) VALUES (?, ?) RETURNING *", name, cents
-    )
-    return rows[0]
-
-
-async def update(product_id: int, name: str, cents: int) -> Product | None:
-    rows: list[Product] = await query(
-        "UPDATE products SET name = ?, cents = ? WHERE id = ? RETURNING *", name, cents, product_id
-    )
-    return rows[0] if rows else None
