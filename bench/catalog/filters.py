@@ -99,7 +99,7 @@ FILTER_CALLS = (
         ]
     ]
     + [
-        # RedisBloom stops at an item's first clear bit, so it is at its best on a filter that is nearly empty.
+        # RedisBloom stops at an item's first clear bit, so a nearly empty filter is its best case.
         _beside_redisbloom(
             "bf-mexists-tenth",
             "MEXISTS of 1,000 absent items, on a filter that is a tenth full",

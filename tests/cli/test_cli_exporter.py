@@ -60,6 +60,19 @@ def test_metrics_are_the_servers_counts(start, export):
     )
 
 
+def test_every_figure_of_a_rule_is_exported(start, export):
+    r = start("--cguard.protect", "user:* ; feed:* OBSERVE")
+    r.pipeline(["GET user:1", "GET user:1", "SETEX user:1 60 v", "GET user:1"])
+    text = export(r.server)()
+    counts = [
+        values(text, f"rule_{name}_total", prefix="user:*", mode="protect")
+        for name in ("misses", "duplicate_loads", "fills", "hits")
+    ]
+    assert (counts, values(text, "rule_misses_total", mode="observe")) == ([[2], [1], [1], [1]], [0])
+    figures = r("CGUARD.PROTECTED")[0].keys() - {"prefix", "mode", "jitter", "wait_ms"}
+    assert [name for name in figures if f"cguard_rule_{name.replace('_ms', '_seconds')}" not in text] == []
+
+
 def test_outage_is_a_metric_and_ends(start, export):
     r = start()
     scrape = export(r.server)
@@ -88,6 +101,7 @@ def promtool(*args, input=None):
 @needs_promtool
 def test_promtool_accepts_the_metrics_and_each_alert_fires_when_it_should(r, export):
     r.store_filter("f", "x")
+    r("CONFIG SET cguard.protect user:*")
     promtool("check", "metrics", input=export(r.server, "--filter", "f")())
     promtool("check", "rules", "--lint-fatal", ALERTS)
     promtool("test", "rules", Path(__file__).with_name("alerts.test.yml"))

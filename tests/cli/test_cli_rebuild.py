@@ -142,6 +142,36 @@ def test_command_runs_inside_the_rebuild_so_that_no_new_row_is_missed(old, cguar
     assert old("CGUARD.BF.CHECK f 1 new old") == [1, 1, 0]
 
 
+@pytest.mark.parametrize("source", ["file", "pipe"])
+def test_row_created_after_the_ids_were_read_passes(old, cguard, tmp_path, source):
+    (ids := tmp_path / "ids.txt").write_text("1\n")
+    old("CGUARD.BF.ADD f new")
+    assert cguard(old.server, *REBUILD, *[ids][: source == "file"], input=b"1\n")[::2] == (0, "")
+    assert old("CGUARD.BF.CHECK f 1 new old") == [1, 1, 0]
+    assert cguard(old.server, *REBUILD, "--command", f"cat {ids}")[0] == 0
+    assert old("CGUARD.BF.CHECK f 1 new") == [1, 0]
+
+
+def test_merge_says_how_to_drop_deleted_ids(old, cguard):
+    old("CGUARD.BF.MADD f", *range(2000))
+    status, _, errors = cguard(old.server, *REBUILD, input=b"listed\n")
+    assert (status, "--command" in errors) == (0, True)
+    assert old("CGUARD.BF.CHECK f 1999 listed old made-up") == [1, 1, 1, 0]
+
+
+def test_pipe_is_refused_once_adds_may_have_been_lost(old, cguard):
+    old("DEBUG RELOAD")
+    status, _, errors = cguard(old.server, *REBUILD, input=b"1\n")
+    assert (status, "--command" in errors, "function" in errors) == (1, True, False), errors
+    assert old.filter_info("f", "STATE") == "unconfirmed"
+
+
+def test_failed_run_cannot_overflow_the_old_filter(r, cguard):
+    r.store_filter("f", "old", options="0.000000001 10 NONSCALING")
+    assert cguard(r.server, *REBUILD, "--capacity", 9000, "--command", "seq 5000; exit 3")[0] == 1
+    assert_untouched(r)
+
+
 def test_file_is_sized_for_and_shown_with_a_bar(r, launch, tmp_path):
     (ids := tmp_path / "ids.txt").write_text("".join(f"{n}\n" for n in range(150_000)))
     screen, terminal = pty.openpty()

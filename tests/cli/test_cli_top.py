@@ -14,7 +14,9 @@ from harness import wait_until
 HOSTILE_KEY = "evil\x1b[2J\n"
 
 
-@pytest.mark.parametrize("command", ["", "top", "exporter", "purge", "filter", "filter rebuild"])
+@pytest.mark.parametrize(
+    "command", ["", "top", "exporter", "inspect", "purge", "filter", "filter rebuild", "filter keep"]
+)
 def test_help(cguard, command):
     status, output, _ = cguard("redis://127.0.0.1:1", *command.split(), "--help")
     assert (status, "--url" in output) == (0, True)
@@ -77,3 +79,16 @@ def test_every_primary_is_covered_even_when_one_is_down(cluster, launch):
     assert "3 primaries" in output
     assert re.search(r"critical +127\.0\.0\.1:\d+ .* is down", output)
     assert sorted(re.findall(r"/s  (\w)$", output, re.MULTILINE)) == ["b", "c"]
+
+
+def test_each_rule_shows_its_rates(start, launch):
+    r = start("--cguard.protect", "user:* ; feed:* OBSERVE ; user:session* OFF")
+    process = launch(r.server, "top", "--once", "--interval", "0.3", stdout=subprocess.PIPE, text=True)
+    wait_until(lambda: r("GET feed:1") is None and process.poll() is not None)
+    output = process.stdout.read()
+    rows = {row[1]: re.findall(r"[\d,.]+", row[0]) for row in re.findall(r"(.*/s)  (\S+ \(\w+\))", output)}
+    assert "duplicate loads" in output
+    assert {rule: [rate != "0.0" for rate in rates] for rule, rates in rows.items()} == {
+        "feed:* (observe)": [False, True, True, False],
+        "user:* (protect)": [False] * 4,
+    }

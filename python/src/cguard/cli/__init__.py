@@ -12,7 +12,7 @@ from typing import Any
 import redis
 
 from cguard import CguardError, Guard, Settings
-from cguard.cli import exporter, keep, purge, rebuild, top
+from cguard.cli import exporter, inspect, keep, purge, rebuild, top
 from cguard.cli.text import CommandError, safe
 
 DEFAULT_URL = "redis://127.0.0.1:6380"
@@ -35,14 +35,28 @@ def _parser() -> argparse.ArgumentParser:
             name, about = module.__name__.rpartition(".")[2], module.__doc__
             module.declare(group.add_parser(name, parents=[common], help=about, description=about))
 
-    add(commands, top, exporter, purge)
+    add(commands, top, inspect, exporter, purge)
     filters = commands.add_parser("filter", parents=[common], help="Maintain a filter.")
     add(filters.add_subparsers(required=True, metavar="ACTION"), rebuild, keep)
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    options, rest = _parser().parse_known_args(argv)
+    # Before Python 3.12, argparse misses an optional positional argument that follows an option.
+    if (
+        len(rest) == 1
+        and rest[0][:2] != "--"
+        and getattr(options, "file", "") is None
+        and not options.command
+    ):
+        options.file = rest[0]
+        return options
+    return _parser().parse_args(argv)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options = _parse(argv)
     options.url = getattr(options, "url", None) or os.environ.get("CGUARD_URL") or DEFAULT_URL
     # Each command reports trouble in its own place, where a log line would tear the screen.
     logging.getLogger("cguard").addHandler(logging.NullHandler())

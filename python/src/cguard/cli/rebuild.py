@@ -2,16 +2,19 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import sys
 import time
 from collections.abc import Generator
 
-from cguard import Guard
+from cguard import Guard, RebuildError
+from cguard._cache.filter import ADVICE
 from cguard.cli import shell
 from cguard.cli.text import CommandError, safe
 
 BAR = 30
+SHELL_ADVICE = "use --command, which reads the ids once the rebuild is open"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +43,14 @@ class Progress:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
+class AdvicePrinter(logging.Handler):
+    """Prints the client's warning that the ids were merged, with advice that suits the shell."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if ADVICE in (text := record.getMessage()):
+            print(f"cguard: {safe(text.replace(ADVICE, SHELL_ADVICE))}", file=sys.stderr)
+
+
 def _lines(path: str | None, command: str | None) -> Generator[str, None, None]:
     if command:
         yield from shell.output_of(shell.start(command))
@@ -64,10 +75,14 @@ def run(guard: Guard, options: argparse.Namespace) -> None:
     size = shell.size(options)
     if expected > (old.capacity if old else 0):
         size.setdefault("capacity", max(1000, expected * 5 // 4))
+    logging.getLogger("cguard").addHandler(AdvicePrinter())
     with contextlib.closing(progress), contextlib.closing(_lines(path, options.command)) as lines:
         ids = shell.ids_of(lines, options)
         # Only a function's ids are known to be read after the rebuild has opened.
-        target.rebuild((lambda: ids) if options.command else ids, progress=progress.show, **size)
+        try:
+            target.rebuild((lambda: ids) if options.command else ids, progress=progress.show, **size)
+        except RebuildError as error:
+            raise CommandError(str(error).replace(ADVICE, SHELL_ADVICE)) from error
     if new := target.info():
         before = f"{old.items:,} before" if old else "new"
         print(f"{safe(options.key)}: {new.state}, {new.items:,} ids ({before}), {new.bytes:,} bytes")

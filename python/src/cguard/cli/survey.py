@@ -67,7 +67,7 @@ def _survey(node: Node, hot_keys: int) -> Survey:
 
 def _rules(node: Node) -> list[Rule]:
     try:
-        (replies,) = ask(node, (b"CGUARD.PROTECTED",))
+        (replies,) = ask(node, protocol.PROTECTED)
     except (ModuleMissing, redis.exceptions.NoPermissionError):
         return []  # The module is older, as during an upgrade, or this user was not granted the command.
     return [
