@@ -184,6 +184,7 @@ TAGS_AND_PERMITS = [
         DROP,
         name="client-tag-drop-10k",
         title="Invalidating a tag of 10,000 entries",
+        baselines=[replace(way, targets={WALL: at_least()}) for way in DROP.baselines],
         batch=10_000,
         calls_per_turn=1,
         most_rounds=5,

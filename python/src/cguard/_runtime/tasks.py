@@ -118,6 +118,8 @@ class Tasks:
         await context.run(asyncio.create_task, job())
 
     async def together(self, jobs: Sequence[Job]) -> None:
+        if len(jobs) == 1:
+            return await jobs[0]()
         for error in await asyncio.gather(*(job() for job in jobs), return_exceptions=True):
             if error:
                 raise error

@@ -102,7 +102,8 @@ class Threads:
 
         for job in jobs[1:]:
             self.spawn(partial(report, job), "together")
-        await report(jobs[0])
+        for job in jobs[:1]:
+            await report(job)
         for error in [ends.get() for _ in jobs]:
             if error:
                 raise error

@@ -11,7 +11,7 @@ from typing import Any
 from redis.crc import key_slot
 from redis.exceptions import AskError, MovedError, TryAgainError
 
-from cguard._runtime import Command, Job, Runtime
+from cguard._runtime import Command, Runtime
 from cguard._runtime.threads import run
 from cguard._runtime.wire import error_code, unpack
 from cguard._transport.breaker import Health
@@ -132,15 +132,8 @@ class Router:
                     failed = isinstance(reply, Exception)
                     replies[index] = await self._follow(node, commands[index], reply) if failed else reply
 
-        await self._all([partial(send, *share) for share in by_node.items()])
+        await self._runtime.together([partial(send, *share) for share in by_node.items()])
         return replies
-
-    async def _all(self, jobs: list[Job]) -> None:
-        """At once, or each silent server would cost a timeout of its own."""
-        if len(jobs) > 1:
-            await self._runtime.together(jobs)
-        elif jobs:
-            await jobs[0]()
 
     async def _follow(self, node: Node, command: Command, reply: Any, wait: float | None = None) -> Any:
         """The reply after any redirections. Resending is safe: each says that the command was not run."""
@@ -182,7 +175,7 @@ class Router:
         async def send(node: Node) -> None:
             (replies[node.name],) = await node.run([command])
 
-        await self._all([partial(send, node) for node in nodes])
+        await self._runtime.together([partial(send, node) for node in nodes])
         return {name: checked(reply) for name, reply in replies.items()}
 
     async def is_up(self, key: bytes) -> bool:
