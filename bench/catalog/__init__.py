@@ -12,6 +12,7 @@ from bench.catalog import (
     scaling,
     scenarios,
     stalls,
+    tags,
     waiters,
     writes,
 )
@@ -33,6 +34,10 @@ CATALOG: list[Benchmark] = [
     writes.MISS_THEN_FILL,
     *writes.SETJ,
     writes.LOCK_THEN_UNLOCK,
+    writes.ACQUIRE_THEN_UNLOCK,
+    *tags.TAGGED,
+    tags.INVALIDATION,
+    tags.TAG_MEMORY,
     *reads.OTHER_VERDICTS,
     *writes.OTHER_WRITES,
     *filters.OTHER_FILTER_CALLS,

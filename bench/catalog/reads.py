@@ -73,6 +73,16 @@ HITS = [
     GUARDED_HIT,
     Comparison("hit-floor", "A hit, beside the cheapest script", [GUARDED_HIT.contenders[0], LUA_FLOOR]),
     _read(
+        "hit-client",
+        "A hit as the clients send it",
+        HIT,
+        stored(Step(f"{steps.SET_ENTRY.command} TAGS 1 function", ":1")),
+        STRINGS,
+        command=f"{READ} LEASE 1 AHEAD",
+        over_get=at_most(must=1.45, aim=1.25),
+        lua_over=LUA_OVER_HIT,
+    ),
+    _read(
         "hit-options",
         "A hit with FILTER, WAIT and BUDGET given",
         HIT,

@@ -74,6 +74,29 @@ LOCK_THEN_UNLOCK = _on_own_keys(
     varies=("keys", *UNKEYED),
 )
 
+ACQUIRE_THEN_UNLOCK = _on_own_keys(
+    "permit",
+    "ACQUIRE, then UNLOCK, beside another holder",
+    Contender(
+        "cguard",
+        [Step("CGUARD.ACQUIRE key:<id> 10", ":<token>"), UNLOCK],
+        before=[DELETE, Step("CGUARD.ACQUIRE key:<id> 10 3600", ":<token>")],
+    ),
+    Contender(
+        "sorted set",
+        [
+            Step(
+                "MULTI; ZREMRANGEBYSCORE key:<id> 0 1; ZADD key:<id> 1798<serial> mine; ZCARD key:<id>;"
+                "EXPIRE key:<id> 10; EXEC",
+                "+OK +QUEUED +QUEUED +QUEUED +QUEUED *4 :0 :1 :2 :1",
+            ),
+            Step("ZREM key:<id> mine", ":1"),
+        ],
+        before=[DELETE, Step("ZADD key:<id> 1798000000000 other", ":1")],
+        target=at_least(),
+    ),
+)
+
 OTHER_WRITES = [
     Comparison(
         "set",
