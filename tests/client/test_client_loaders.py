@@ -175,9 +175,20 @@ def test_a_loader_that_reads_its_own_key_is_told_at_once(start, app):
     for _ in ("with Redis", "without"):
         with pytest.raises(RecursionError, match="the loader of 'k:0' reads that same key"):
             endless(0)
-        with pytest.raises(RecursionError, match="'b'"):
-            guard.get_many(["a", "b"], lambda keys: guard.get("b", never))
+        with pytest.raises(RecursionError, match="'a'"):
+            guard.get_many(["a", "b"], lambda keys: guard.get_many(keys, never))
         r.server.kill()
+
+
+def test_batches_whose_rows_need_each_others_keys_do_not_wait(guard):
+    both_hold_their_leases = threading.Barrier(2)
+
+    def load(keys):
+        both_hold_their_leases.wait(PATIENCE)
+        return {key: [guard.get(other, lambda: 1, wait=600) for other in ("a", "c")] for key in keys}
+
+    batches = [background(guard.get_many, keys, load, lease=600) for keys in (["a", "b"], ["c", "d"])]
+    assert [list(batch) for batch in outcomes(batches)] == [["a", "b"], ["c", "d"]]
 
 
 def test_work_that_a_loader_leaves_behind_may_wait_for_its_key(r, guard):

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import redis.asyncio
 
@@ -160,6 +160,28 @@ class Guard(CachingGuard[Done, Warm]):
             return await get(key_of(*args, **kwargs), policy, serializer, item, describe, args, kwargs)
 
         return cached.attach(call, lambda flow: flow, lambda job: job())
+
+    @overload
+    async def get(
+        self,
+        key: Key,
+        load: Callable[[], Awaitable[T]],
+        *,
+        item: object = ...,
+        tags: Tags = ...,
+        **options: Unpack[Options],
+    ) -> T: ...
+
+    @overload
+    async def get(
+        self,
+        key: Key,
+        load: Callable[[], T],
+        *,
+        item: object = ...,
+        tags: Tags = ...,
+        **options: Unpack[Options],
+    ) -> T: ...
 
     async def get(
         self,

@@ -26,6 +26,10 @@ OnlySelf = Literal["self"] | list[Literal["self"]] | tuple[Literal["self"]]
 OnlyCls = Literal["cls"] | list[Literal["cls"]] | tuple[Literal["cls"]]
 
 
+class Calls(Protocol[P]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+
+
 class Common(Protocol[Done, Warm]):
     stats: Stats
 
@@ -59,7 +63,7 @@ class Exact(Common[Done, Warm], Protocol[P, K, Result, Done, Warm]):
 
     @overload
     def __get__(
-        self: "Exact[Concatenate[A, Q], K, Result, Done, Warm]", instance: A, owner: type, /
+        self: "Calls[Concatenate[A, Q]]", instance: A, owner: type, /
     ) -> "Exact[Q, K, Result, Done, Warm]": ...
 
     @overload
@@ -113,7 +117,7 @@ class Loose(Common[D, Warm], Generic[P, Result, D, Warm]):
 
     @overload
     def __get__(
-        self: "Loose[Concatenate[A, Q], Result, D, Warm]", instance: A, owner: type, /
+        self: "Calls[Concatenate[A, Q]]", instance: A, owner: type, /
     ) -> "Loose[Q, Result, D, Warm]": ...
 
     @overload

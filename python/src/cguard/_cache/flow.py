@@ -20,7 +20,7 @@ from cguard._cache.engine import Engine
 from cguard._cache.flights import Flight
 from cguard._cache.local_reads import ask_locally
 from cguard._cache.policy import Isolation
-from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies, has_turn
+from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies, could_deadlock
 from cguard._cache.settings import log, printable
 from cguard._cache.stats import Stats
 from cguard._cache.turns import NO_TURN
@@ -114,8 +114,7 @@ class Flow:
             replies |= (unread := await self._replace(bad))
         for key, reply in replies.items():
             if reply.verdict == BUSY:
-                # The lease's holder may be queueing for the turn, or the connection, that this caller has.
-                if has_turn() or not read.may_wait():
+                if could_deadlock() or not read.may_wait():
                     reply = BYPASSED
                 elif self._has_time():
                     busy.append(key)

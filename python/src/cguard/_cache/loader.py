@@ -36,9 +36,12 @@ class Loader:
         self.failures = Failures()
 
     def refuse_recursion(self, keys: Sequence[bytes]) -> None:
+        """A batch's loader may read some of its keys, as when one row is another's parent, but not all."""
         for load in enclosing.get():
-            if load.owner is self and (own := [key for key in keys if key in load.keys]):
-                raise RecursionError(f"the loader of {printable(own[0])!r} reads that same key: a recursion")
+            if load.owner is self and load.keys and load.keys <= set(keys):
+                raise RecursionError(
+                    f"the loader of {printable(min(load.keys))!r} reads that same key: a recursion"
+                )
 
     async def call(
         self, read: Read, keys: Sequence[bytes], has_turn: bool = False, backoff: float = 0
@@ -63,7 +66,7 @@ class Loader:
             raise
         finally:
             policy.stats.load_seconds += time.monotonic() - started
-            load.keys, load.has_turn = (), False
+            load.keys, load.has_turn = frozenset(), False
             enclosing.reset(outer)
 
     async def _rows(self, read: Read, keys: Sequence[bytes]) -> dict[bytes, Any]:
@@ -87,7 +90,7 @@ class Loader:
 
         Returns the rows, as replies for callers who share the load, or None if it got no turn.
         """
-        policy, leases, turn = read.policy, read.leases, None
+        policy, leases = read.policy, read.leases
         try:
             _renew(read, math.inf)  # Time in the queue for a turn does not count as time spent loading.
             if not (turn := await self._turns.take(read, queues=queues)):
@@ -98,17 +101,15 @@ class Loader:
             except Exception:
                 await self._watchdog.end(leases, lambda key, token: protocol.fail(key, token, policy.backoff))
                 raise
+            finally:  # Before the fill, so that the origin's next load starts sooner.
+                await self._turns.end(turn)
             replies = read.serve_rows(rows)
             if not read.may_share():
                 return {}
             await self._store(read, rows, replies)
             return replies
         finally:  # The origin is not to blame for what is left, so a waiter may go on at once.
-            try:
-                await self._watchdog.release(leases)
-            finally:
-                if turn:
-                    await self._turns.end(turn)
+            await self._watchdog.release(leases)
 
     async def _store(self, read: Read, rows: Mapping[bytes, Any], replies: Replies) -> None:
         """The caller has its rows whatever becomes of the fills."""

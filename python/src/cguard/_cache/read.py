@@ -2,7 +2,7 @@
 
 import contextvars
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +28,7 @@ class Load:
     """A running loader. This is emptied when it returns, as tasks that it started may live on."""
 
     owner: object
-    keys: Collection[bytes]
+    keys: frozenset[bytes]
     has_turn: bool
 
 
@@ -38,6 +38,11 @@ enclosing: contextvars.ContextVar[tuple[Load, ...]] = contextvars.ContextVar("cg
 
 def has_turn() -> bool:
     return any(load.has_turn for load in enclosing.get())
+
+
+def could_deadlock() -> bool:
+    """Whether a lease's holder may be waiting for this caller: for its turn, or for a key of its batch."""
+    return any(load.has_turn or len(load.keys) > 1 for load in enclosing.get())
 
 
 @dataclass(slots=True, eq=False)

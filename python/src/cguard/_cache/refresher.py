@@ -32,7 +32,7 @@ class Refresher:
         self._backlog: deque[tuple[Keys, Read, contextvars.Context]] = deque()
         self._queued: set[Keys] = set()
         self._idle: list[Event] = []
-        self._unfinished = 0
+        self._workers = self._unfinished = 0
         self._closed = False
 
     async def submit(self, read: Read) -> None:
@@ -55,26 +55,34 @@ class Refresher:
         self._unfinished += 1
         if self._idle:
             self._idle.pop().set()
-        elif self._unfinished <= self._settings.refresh_workers:
-            self._runtime.spawn(self._work, "refresh")
+        elif self._workers < self._settings.refresh_workers:
+            self._workers += 1
+            contextvars.Context().run(self._runtime.spawn, self._work, "refresh")
 
     async def _work(self) -> None:
         """A worker lives as long as the guard, so a pool of threads keeps few database connections."""
-        finished = 0
-        while True:
+        try:
+            while not self._closed:
+                await self._do_next()
+        finally:
             with self._lock:
-                self._unfinished -= finished
-                if self._closed:
-                    return
-                if finished := min(1, len(self._backlog)):
-                    keys, read, context = self._backlog.popleft()
-                    self._queued.discard(keys)
-                else:
-                    self._idle.append(woken := self._runtime.event())
-            if finished:
-                await self._runtime.within(context, partial(self._refresh, keys, read))
-            else:
-                await woken.wait(math.inf)
+                self._workers -= 1
+
+    async def _do_next(self) -> None:
+        woken = self._runtime.event()
+        with self._lock:
+            if not (job := self._backlog.popleft() if self._backlog else None) and not self._closed:
+                self._idle.append(woken)
+        if not job:
+            await woken.wait(0 if self._closed else math.inf)
+            return
+        keys, read, context = job
+        self._queued.discard(keys)
+        try:
+            await self._runtime.within(context, partial(self._refresh, keys, read))
+        finally:
+            with self._lock:
+                self._unfinished -= 1
 
     async def _refresh(self, keys: Keys, read: Read) -> None:
         try:
