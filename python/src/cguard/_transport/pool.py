@@ -117,7 +117,7 @@ class Pool:
         """A connection to keep for long, if one can be spared in this time. The last is never given away."""
         if not (wire := self._spare()):
             with self._lock:
-                dial = self._dial_soon() if self._may_dial() else None
+                dial = self._dial_soon() if self._may_dial(urgent=True) else None
             if dial and await dial.wait(seconds):
                 wire = self._spare()
         return wire
@@ -151,7 +151,9 @@ class Pool:
     def _is_lending(self) -> bool:
         return len(self._open) > len(self._idle)
 
-    def _may_dial(self) -> bool:
+    def _may_dial(self, urgent: bool) -> bool:
+        if len(self._open) + len(self._dials) >= self._limits.connections + urgent:
+            return False
         just_refused = time.monotonic() < self._refused_at + REDIAL_PAUSE
         return len(self._dials) < DIALS and not (just_refused and (self._open or self._dials))
 
@@ -159,9 +161,7 @@ class Pool:
         with self._lock:
             while self._queue and (wire := self.take()):
                 self._end_turn(wire)
-            while len(self._dials) < len(self._queue) and self._may_dial():
-                if len(self._open) + len(self._dials) >= self._limits.connections + self._queue[0].urgent:
-                    break
+            while len(self._dials) < len(self._queue) and self._may_dial(self._queue[0].urgent):
                 self._dial_soon()
             while self._closed.is_set() and (wire := self.take()):
                 self.discard(wire)
