@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from demo.caches import Guarded
 from demo.incident import Phase
 from demo.replay import Tally
-from demo.report import queries_in_second_before
+from demo.report import most_at_once, queries_in_second_before
 
 PLAIN, UNDER_RULE = "#d9731a", "#8a4fb0"
 GUARDED = ("#1f6fb2", "#2a9d6f")
@@ -25,7 +25,9 @@ def draw(path: Path, played: list[tuple[Phase, list[Tally]]]) -> None:
             colour = next(guarded) if isinstance(cache, Guarded) else UNDER_RULE if cache.rule else PLAIN
             moments = sorted(tally.queries_at)
             costs = [f"{tally.outcomes[kind]:,} {kind}" for kind in ("stale", "shed") if tally.outcomes[kind]]
-            label = f"{cache.name}\n" + ", ".join([f"queries: {len(moments):,}", *costs])
+            label = f"{cache.name}\n" + ", ".join(
+                [f"queries: {len(moments):,}", f"{most_at_once(tally):,} at once", *costs]
+            )
             axes.plot(times, [queries_in_second_before(moments, t) for t in times], color=colour, label=label)
         axes.set_title(phase.name.replace("-", " ").capitalize(), loc="left")
         axes.set_xlabel("seconds")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 PRODUCTS = 20_000
 BESTSELLER = 0
+PROCESSES = 4
 POOL_SIZE = 4
 QUERY_SECONDS = 0.005
 BESTSELLER_QUERY_SECONDS = 0.1
@@ -35,10 +36,12 @@ def all_rows(path: Path) -> dict[int, str]:
 
 
 class Pool:
-    """One process's connections. It notes when each query was asked for, before any queueing."""
+    """One process's connections. It notes when each query was asked for, and when it was answered."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, query_seconds: float) -> None:
         self.asked_at: list[float] = []
+        self.answered_at: list[float] = []
+        self._query_seconds = query_seconds
         self.made_up: list[int] = []
         self._idle: queue.Queue[sqlite3.Connection] = queue.Queue()
         for _ in range(POOL_SIZE):
@@ -48,10 +51,11 @@ class Pool:
         self.asked_at.append(time.monotonic())
         connection = self._idle.get()
         try:
-            time.sleep(BESTSELLER_QUERY_SECONDS if product == BESTSELLER else QUERY_SECONDS)
+            time.sleep(BESTSELLER_QUERY_SECONDS if product == BESTSELLER else self._query_seconds)
             row = connection.execute("SELECT * FROM products WHERE id = ?", (product,)).fetchone()
         finally:
             self._idle.put(connection)
+            self.answered_at.append(time.monotonic())
         if row is None:
             self.made_up.append(product)
             return None

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from demo.caches import REFILL_TTL, Cache, CacheAside, Guarded
-from demo.database import BESTSELLER, BESTSELLER_QUERY_SECONDS, PRODUCTS
+from demo.database import BESTSELLER, BESTSELLER_QUERY_SECONDS, POOL_SIZE, PROCESSES, PRODUCTS, QUERY_SECONDS
 
 POPULAR = range(1, 1501)
 BUDGET = 200
 DATABASE_BUDGET = ("database", BUDGET, 1)
+PERMITS = PROCESSES * POOL_SIZE
+SLOW_QUERY_SECONDS = 0.02
 # A TTL of seconds stands in for one of minutes, so the jitter is wider than the default 10%.
 JITTER_PERCENT = 50
 UNDER_RULE = "unchanged, under a rule"
@@ -26,6 +28,7 @@ class Phase:
     cached: Sequence[int] = POPULAR
     ttl: int = REFILL_TTL
     flush_at: float | None = None
+    query_seconds: float = QUERY_SECONDS
 
 
 def phases() -> list[Phase]:
@@ -68,10 +71,11 @@ def phases() -> list[Phase]:
         ),
         Phase(
             "flush",
-            "The cache is flushed, filter and all, so nothing stale is left to serve",
-            [CacheAside(), Guarded(f"cguard, budget {BUDGET}/s", {"budget": DATABASE_BUDGET})],
-            browse * 9,
-            seconds=9,
+            f"The cache is flushed, filter and all, and queries slow to {SLOW_QUERY_SECONDS * 1000:.0f} ms",
+            [CacheAside(), Guarded(f"cguard, {PERMITS} permits", {"permits": ("database", PERMITS)})],
+            browse * 5,
+            seconds=5,
             flush_at=1,
+            query_seconds=SLOW_QUERY_SECONDS,
         ),
     ]

@@ -14,10 +14,10 @@ from cguard import Busy, Failed, Shed
 
 from demo import database
 from demo.caches import Cache, Read
+from demo.database import PROCESSES
 from demo.incident import Phase
 from harness import Server
 
-PROCESSES = 4
 THREADS = 32
 CALLERS = PROCESSES * THREADS
 START_TIMEOUT = 60
@@ -28,6 +28,8 @@ class Tally:
     """Times are seconds from the start of the phase."""
 
     queries_at: list[float] = field(default_factory=list)
+    # Each query's start as 1 and its end as -1, by the clock that all processes share.
+    query_steps: list[tuple[float, int]] = field(default_factory=list)
     # Of requests that got an answer. A refusal is quick, and would flatter them.
     latencies: list[float] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -36,6 +38,7 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         self.queries_at += other.queries_at
+        self.query_steps += other.query_steps
         self.latencies += other.latencies
         self.outcomes += other.outcomes
         self.made_up_queries += other.made_up_queries
@@ -70,7 +73,10 @@ def _run_process(
     index: int, phase: Phase, cache: Cache, url: str, database_path: Path, gate: threading.Barrier
 ) -> Tally:
     tally = Tally()
-    with closing(database.Pool(database_path)) as pool, ThreadPoolExecutor(THREADS) as threads:
+    with (
+        closing(database.Pool(database_path, phase.query_seconds)) as pool,
+        ThreadPoolExecutor(THREADS) as threads,
+    ):
         with cache.reader(url, pool.query, tally.outcomes) as read:
             gate.wait()
             gate.wait()
@@ -80,6 +86,7 @@ def _run_process(
             ):
                 tally.add(result)
         tally.queries_at = [moment - start for moment in pool.asked_at]
+        tally.query_steps = [(at, 1) for at in pool.asked_at] + [(at, -1) for at in pool.answered_at]
         tally.made_up_queries = len(pool.made_up)
     return tally
 
