@@ -17,6 +17,8 @@ use crate::server::{Call, Exclusive, Incoming, OwnedStr, Server, User, warn, wit
 
 /// For the changes that no command announces, such as another module's.
 const AUDIT_PERIOD: Duration = Duration::from_secs(2);
+/// Listing many users takes the server milliseconds, so each adds this to the period.
+const PERIOD_PER_USER: Duration = Duration::from_millis(100);
 /// Anybody can cause an audit, so audits get only this part of the server's time, after a burst.
 const TIME_SHARE: u32 = 50;
 const BURST: Duration = Duration::from_secs(10);
@@ -97,6 +99,10 @@ impl Audit {
         })
     }
 
+    fn period(&self) -> Duration {
+        AUDIT_PERIOD + PERIOD_PER_USER * self.users.len() as u32
+    }
+
     fn complaints(&self) -> BTreeSet<String> {
         let lacking = self.lacking.iter().map(|(name, grant)| {
             format!(
@@ -112,7 +118,7 @@ impl Audit {
     pub fn adopt(self) {
         STATE.with(|state| {
             self.complaints().difference(&state.audit.complaints()).for_each(warn);
-            (state.audit, state.due) = (self, Some(Instant::now() + AUDIT_PERIOD));
+            (state.due, state.audit) = (Some(Instant::now() + self.period()), self);
         });
     }
 }
@@ -147,7 +153,7 @@ pub fn tick(server: &mut Server) {
     STATE.with(|state| {
         let unpaid_since = state.paid_at.map_or(start, |at| at.max(start));
         state.paid_at = Some(unpaid_since + TIME_SHARE * start.elapsed());
-        state.due = Some(start + AUDIT_PERIOD);
+        state.due = Some(start + state.audit.period());
     });
 }
 
