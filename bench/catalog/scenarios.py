@@ -1,14 +1,19 @@
 """The scenarios of the test suite, for longer: what each costs the origin and the callers."""
 
+import logging
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from statistics import quantiles
 
 from bench.result import Check, Result, at_most
 from bench.workload import Workload
 from scenarios import RUNTIMES, SCENARIOS, Cguard, Outcome, Plain, Scenario, play
+from scenarios.caches import Cache
 from scenarios.catalog import INSTANCES
 
-SECONDS = 6
+SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,11 @@ class BesidePlain:
     def run(self, workload: Workload) -> Result:
         result = Result(notes=[f"{INSTANCES} clients in one process, for {SECONDS} s"])
         for runtime in RUNTIMES:
-            plain, ours = (
-                _row(play(self.scenario, kind, runtime, workload.seed, SECONDS)) for kind in (Plain, Cguard)
-            )
+            # At the same time, to meet the same noise, and in two processes, to share no GIL.
+            with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+                plain, ours = pool.map(
+                    partial(_measure, self.scenario, runtime.name, workload.seed), (Plain, Cguard)
+                )
             result.table |= {f"plain {runtime.name}": plain, f"cguard {runtime.name}": ours}
             result.checks += [
                 Check(
@@ -42,6 +49,12 @@ class BesidePlain:
                     Check(f"{runtime.name}: wrong, or more errors", worse, "", at_most(must=0))
                 )
         return result
+
+
+def _measure(scenario: Scenario, runtime_name: str, seed: int, kind: type[Cache]) -> dict[str, float]:
+    logging.getLogger("cguard").setLevel(logging.CRITICAL)  # The trouble is meant.
+    (runtime,) = (runtime for runtime in RUNTIMES if runtime.name == runtime_name)
+    return _row(play(scenario, kind, runtime, seed, SECONDS))
 
 
 def _row(outcome: Outcome) -> dict[str, float]:
