@@ -25,7 +25,7 @@ from cguard._cache.policy import Policy
 from cguard._cache.read import Read
 from cguard._cache.settings import Duration, Settings
 from cguard._cache.warm import Warmed
-from cguard._protocol import HIT, Admission, FilterInfo
+from cguard._protocol import FILTERED, HIT, NEGATIVE, Admission, FilterInfo
 from cguard._runtime.tasks import Tasks
 from cguard._transport import client_at, source_of
 
@@ -146,6 +146,9 @@ class Guard(CachingGuard[Done, Warm]):
                     else:
                         policy.stats.hit += 1
                         return value
+                elif reply[0] == NEGATIVE or (reply[0] == FILTERED and not policy.audit):
+                    policy.stats.count(reply[0])
+                    return None
         read = describe(name, policy, serializer, item, *details)
         return (await Flow(engine, read).run(reply))[name]
 

@@ -26,6 +26,8 @@ from cguard._transport import Source
 
 NO_ITEM: Any = object()
 MAX_POLICIES = 1024
+KEYS_PER_SECOND = 5000
+"""A large batch gets a second of lease for so many keys, or renewals would be most of its work."""
 
 guards: "weakref.WeakSet[BaseGuard]" = weakref.WeakSet()
 _inherited: list[object] = []
@@ -107,6 +109,8 @@ class BaseGuard:
         options: Options,
     ) -> Coroutine[Any, Any, dict[Any, Any]]:
         policy, values = self._policy("get_many", options), dict.fromkeys(_many(keys))
+        if len(values) > max(1, policy.lease) * KEYS_PER_SECOND:
+            policy = self._policy("get_many", options | {"lease": len(values) // KEYS_PER_SECOND + 1})
         kinds = set(map(type, values))
         if not any(all(issubclass(kind, wanted) for kind in kinds) for wanted in (str, bytes)):
             raise TypeError(f"keys must be all str or all bytes, not {sorted(k.__name__ for k in kinds)}")

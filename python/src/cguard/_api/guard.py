@@ -25,7 +25,7 @@ from cguard._cache.policy import Policy
 from cguard._cache.read import Read
 from cguard._cache.settings import Duration, Settings
 from cguard._cache.warm import Warmed
-from cguard._protocol import HIT, Admission, FilterInfo
+from cguard._protocol import FILTERED, HIT, NEGATIVE, Admission, FilterInfo
 from cguard._runtime import Job
 from cguard._runtime.threads import Threads, run
 from cguard._transport import client_at, source_of
@@ -125,7 +125,7 @@ class Guard(CachingGuard[None, Warmed]):
         describe: Callable[..., Read],
         *details: Any,
     ) -> Any:
-        """The hit path. Anything but a plain hit goes on to the flow, with the read that `describe` makes."""
+        """The hit path. What needs more goes on to the flow, with the read that `describe` makes."""
         engine, reply = self._engines.get(None) or self._engine(), None
         key = policy.prefix + name
         if policy.skips_hit_path and policy.skips_hit_path():
@@ -151,6 +151,9 @@ class Guard(CachingGuard[None, Warmed]):
                     else:
                         policy.stats.hit += 1
                         return value
+                elif reply[0] == NEGATIVE or (reply[0] == FILTERED and not policy.audit):
+                    policy.stats.count(reply[0])
+                    return None
         read = describe(name, policy, serializer, item, *details)
         return finish(Flow(engine, read).run(reply))[name]
 

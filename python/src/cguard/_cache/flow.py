@@ -53,8 +53,7 @@ class Flow:
             return await self._run(first)
 
     def _count(self, verdict: bytes, count: int = 1) -> None:
-        stats, name = self._policy.stats, verdict.decode()
-        setattr(stats, name, getattr(stats, name) + count)
+        self._policy.stats.count(verdict, count)
         self._verdicts[verdict] = self._verdicts.get(verdict, 0) + count
 
     async def _run(self, first: Any) -> dict[Any, Any]:

@@ -35,3 +35,7 @@ class Stats:
     audits: int = 0
     healed: int = 0
     """Audited ids that the filter had turned away although they exist."""
+
+    def count(self, verdict: bytes, count: int = 1) -> None:
+        name = verdict.decode()
+        setattr(self, name, getattr(self, name) + count)
