@@ -92,7 +92,7 @@ fn not_found() -> Error {
 fn feed(call: &mut Call) -> Result<()> {
     let mut args = Args::of(call);
     let (name, token, items) = (args.next("key")?, args.token()?, args.rest());
-    let may_grow = |filter: &Filter| filter.may_grow(items.iter().map(|item| item.bytes()));
+    let may_grow = |filter: &Filter| filter.feed_may_grow(items.iter().map(|item| item.bytes()));
     let grows = call.server.peek(name).get::<Filter>()?.is_some_and(may_grow);
     let mut memory = if grows { Memory::of(call.server) } else { Memory::UNMEASURED };
     let lineage = call.server.lineage();

@@ -32,14 +32,20 @@ pub struct Pattern {
 impl Pattern {
     #[inline]
     fn positions(self) -> impl Iterator<Item = usize> {
-        (0..self.count).map(move |n| (self.word >> (9 * n)) as usize % 512)
+        let mut word = self.word;
+        (0..self.count).map(move |_| {
+            let position = word as usize % 512;
+            word >>= 9;
+            position
+        })
     }
 
     #[inline]
     pub fn is_in(self, line: &Line) -> bool {
-        let bits = line.view_bits::<Lsb0>();
+        let words = line.as_chunks::<8>().0;
+        let from = |position: usize| u64::from_le_bytes(words[position / 64]) >> (position % 64);
         // No early exit: each bit is a coin toss that the branch predictor would lose.
-        self.positions().fold(true, |all, position| all & bits[position])
+        self.positions().fold(1, |all, position| all & from(position)) == 1
     }
 
     #[inline]
@@ -103,6 +109,7 @@ impl Segment {
     }
 
     /// A line of a sparse segment.
+    #[cold]
     fn assemble(&self, place: u16) -> Line {
         let (mut line, first) = ([0; LINE_BYTES], self.marks.partition_point(|it| it.line < place));
         let in_line = self.marks[first..].iter().take_while(|mark| mark.line == place);
@@ -110,6 +117,7 @@ impl Segment {
         line
     }
 
+    #[cold]
     fn mark(&mut self, place: u16, Pattern { word, count }: Pattern) {
         let index = self.marks.partition_point(|mark| mark.line < place);
         self.marks.insert(index, Mark { line: place, count, word });

@@ -1,6 +1,6 @@
 //! A Bloom filter that grows by layers and holds its error rate over all of them.
 
-use super::batch::{Batch, Picks};
+use super::batch::{BATCH, Batch, Picks};
 use super::bits::Line;
 use super::hash::Hash;
 use super::layer::Layer;
@@ -81,9 +81,14 @@ impl Generation {
         &self.layers[self.layers.len() - 1]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, hash: Hash) -> bool {
-        self.layers.iter().rev().any(|layer| layer.contains(hash))
+        for layer in self.layers.iter().rev() {
+            if layer.contains(hash) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Those of `picks` that it does not contain.
@@ -110,11 +115,12 @@ impl Generation {
         let spare = self.last().shape.capacity.saturating_sub(self.last().items) as usize;
         self.expansion > 0
             && spare < items.len()
-            && items.filter(|&hash| !self.contains(hash)).nth(spare).is_some()
+            // To look many items up twice would cost more than a needless yes does.
+            && (items.len() > BATCH || items.filter(|&hash| !self.contains(hash)).nth(spare).is_some())
     }
 
     /// Whether any bit changed. Without room, none does.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, hash: Hash) -> bool {
         // Looking first leaves a known item's pages clean, and so shared with a snapshot's child.
         let new = !self.last().is_full() && !self.contains(hash);

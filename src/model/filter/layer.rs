@@ -51,9 +51,13 @@ impl Layer {
     /// is loaded only for the rest.
     #[inline]
     pub fn members(&self, batch: &Batch, mut picks: Picks, warm: impl Fn(&Line)) -> Picks {
-        // A lone item's waits can overlap only with each other, and a sparse layer has none.
-        if batch.len() == 1 || !self.bits.is_dense() {
+        // A lone item's waits can overlap only with each other.
+        if let [hash] = batch[..] {
             self.warm(batch, warm);
+            picks.keep_if(0, self.contains(hash));
+            return picks;
+        }
+        if !self.bits.is_dense() {
             picks.indices().for_each(|index| picks.keep_if(index, self.contains(batch[index])));
             return picks;
         }
@@ -72,7 +76,8 @@ impl Layer {
 
     #[inline]
     pub fn warm(&self, batch: &[Hash], warm: impl Fn(&Line)) {
-        for probe in (0..self.shape.probes).filter(|_| self.bits.is_dense()) {
+        let probes = if self.bits.is_dense() { self.shape.probes } else { 0 };
+        for probe in 0..probes {
             batch.iter().for_each(|&hash| warm(self.bits.line(self.line(hash, probe))));
         }
     }

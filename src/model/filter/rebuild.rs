@@ -126,6 +126,17 @@ impl Filter {
         }
     }
 
+    /// Whether feeding these items could take a new layer.
+    pub fn feed_may_grow<'i>(
+        &self,
+        items: impl ExactSizeIterator<Item = &'i [u8]> + Clone,
+    ) -> bool {
+        match self.rebuild.as_ref().filter(|rebuild| rebuild.covers_adds).and(self.target()) {
+            Some(target) => target.may_grow(items.map(|item| self.hash(item))),
+            None => self.may_grow(items),
+        }
+    }
+
     /// Gives the rebuild's generation a layer. If it cannot, the rebuild is void, and nothing else.
     #[cold]
     pub fn grow_target(&mut self, supply: &mut impl Supply) -> Result<()> {
