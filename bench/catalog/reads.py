@@ -72,15 +72,19 @@ LUA_FLOOR = Contender("Lua, GET alone", [Step(f"{lua.FLOOR} 1 key:<id>", HIT)], 
 HITS = [
     GUARDED_HIT,
     Comparison("hit-floor", "A hit, beside the cheapest script", [GUARDED_HIT.contenders[0], LUA_FLOOR]),
-    _read(
+    Comparison(
         "hit-client",
         "A hit as the clients send it",
-        HIT,
-        stored(Step(f"{steps.SET_ENTRY.command} TAGS 1 function", ":1")),
-        STRINGS,
-        command=f"{READ} LEASE 1 AHEAD",
-        over_get=at_most(must=1.45, aim=1.25),
-        lua_over=LUA_OVER_HIT,
+        [
+            Contender(
+                "cguard",
+                [Step("CGUARD.FETCH key:<id>", "<value>")],
+                stored(Step(f"{steps.SET_ENTRY.command} TAGS 1 function", ":1")),
+            ),
+            Contender("GET", [steps.GET], STRINGS, target=at_most(must=1.45, aim=1.25)),
+            Contender("Lua", [Step(LUA_READ, HIT)], STRINGS, target=at_least(must=3, aim=5)),
+        ],
+        varies=VALUED,
     ),
     _read(
         "hit-options",

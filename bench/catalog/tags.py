@@ -54,11 +54,12 @@ def _invalidation(workload: Workload) -> Result:
         stage.call("EVAL", RECIPE_INVALIDATE, 1, "all")
         recipe = _longest_ms(stage)
     return Result(
-        {f"cguard, {count:,}": {"ms": ours, "s to sweep": swept}, "set for each tag": {"ms": recipe}},
+        {f"cguard, {count:,}": {"ms": ours}, "set for each tag": {"ms": recipe}},
         [
             Check("the invalidation", ours, " ms", at_most(must=1)),
             Check("the longest later command", later, " ms", at_most(must=10)),
         ],
+        [f"the dead entries were gone after {swept:.0f} s"],
     )
 
 

@@ -33,7 +33,8 @@ fn find_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
 fn mget(call: &mut Call) -> Result<()> {
     let mut args = Args::of(call);
     let names = args.counted("numkeys", MOST_KEYS)?;
-    let options = Options::parse(&mut args, names.len())?;
+    let mut options = Options::default();
+    options.parse(&mut args, names.len())?;
     let (now, reply) = (call.now(), call.reply);
 
     call.server.check_one_slot(names)?;

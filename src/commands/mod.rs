@@ -36,6 +36,7 @@ pub fn tick(server: &mut Server) {
 pub const TABLE: &[Registered] = command_table![
     read::GET,
     read::GET_RO,
+    read::FETCH,
     mget::MGET,
     write::SETJ,
     write::SET,
@@ -84,8 +85,8 @@ pub const TABLE: &[Registered] = command_table![
 pub fn parse_options(words: &[&[u8]]) -> [crate::error::Result<()>; 5] {
     let args = |command: &'static crate::server::Command| args::Args::new(&command.syntax, words);
     [
-        read::Options::parse(&mut args(&read::GET), 1).map(drop),
-        read::Options::parse(&mut args(&mget::MGET), 2).map(drop),
+        read::Options::default().parse(&mut args(&read::GET), 1),
+        read::Options::default().parse(&mut args(&mget::MGET), 2),
         write::Options::parse(&mut args(&write::SET)).map(drop),
         ratelimit::parse_rate(&mut args(&ratelimit::RATELIMIT)).map(drop),
         filter::create::parse_size(&mut args(&filter::create::RESERVE)).map(drop),

@@ -1,4 +1,4 @@
-//! `GET` and `GET_RO`: find out what `model::read` asks for, and do what it decides.
+//! `GET`, `GET_RO` and `FETCH`: find out what `model::read` asks for, and do what it decides.
 
 use super::args::{Args, WAIT, Word, options};
 use super::{crowding, gate, hotkeys, ratelimit, tags};
@@ -18,7 +18,7 @@ use crate::server::{
 };
 use crate::{config, stats};
 
-options!(Opt: Lease, Ahead, Wait, NoStale, StaleOnError, Filter, Budget);
+options!(Opt: Lease, Ahead, Wait, NoStale, StaleOnError, Filter, Budget, Brief);
 
 const LEASE: Arg = Arg::seconds().after("LEASE").optional();
 const NOSTALE: Arg = Arg::flag("nostale", "NOSTALE");
@@ -45,6 +45,7 @@ pub const MGET_SYNTAX: Syntax = Opt::syntax(&[
     AHEAD,
     gate(&[FILTER, ITEM.multiple()]),
     BUDGET,
+    Arg::flag("brief", "BRIEF").optional(),
 ]);
 
 pub const GET: Command = Command {
@@ -52,9 +53,11 @@ pub const GET: Command = Command {
     summary: "Reads a key, and decides who loads it if it must be loaded.",
     complexity: "O(1)",
     role: Role::Write,
-    keys: Keys::Parsed(Access::ReadWrite, FURTHER_KEYS, find_keys),
+    keys: Keys::Parsed(Access::ReadWrite, FURTHER_KEYS, |words, found| {
+        find_keys(&GET.syntax, words, found)
+    }),
     syntax: Opt::syntax(&[Arg::KEY, WAIT, LEASE, STALENESS, AHEAD, gate(&[FILTER, ITEM]), BUDGET]),
-    run: |call| get(call, true),
+    run: |call| get(call, true, Options::default()),
 };
 
 pub const GET_RO: Command = Command {
@@ -64,7 +67,26 @@ pub const GET_RO: Command = Command {
     role: Role::Read,
     keys: Keys::First(Access::Read),
     syntax: Opt::syntax(&[Arg::KEY, NOSTALE.optional()]),
-    run: |call| get(call, false),
+    run: |call| get(call, false, Options::default()),
+};
+
+/// What a client library sends first. Each word of a command and each part of a reply costs the
+/// server about a tenth of a plain `GET`, so this one needs neither for a hit.
+pub const FETCH: Command = Command {
+    name: c"cguard.fetch",
+    summary: "Reads a key as CGUARD.GET does with AHEAD and a 1 s lease; a hit is its bare value.",
+    keys: Keys::Parsed(Access::ReadWrite, FURTHER_KEYS, |words, found| {
+        find_keys(&FETCH.syntax, words, found)
+    }),
+    syntax: Opt::syntax(&[Arg::KEY, LEASE, STALENESS, gate(&[FILTER, ITEM]), BUDGET]),
+    run: |call| {
+        get(
+            call,
+            true,
+            Options { lease: Some(1000), ahead: true, brief: true, ..Options::default() },
+        )
+    },
+    ..GET
 };
 
 #[derive(Default)]
@@ -73,6 +95,8 @@ pub struct Options {
     lease: Option<Millis>,
     take_stale: TakeStale,
     ahead: bool,
+    /// A hit without a token is sent as its value alone.
+    brief: bool,
     /// Other keys are kept as their positions in the command. A filter's items follow it.
     pub filter: Option<usize>,
     pub budget: Option<(usize, Rate)>,
@@ -81,38 +105,41 @@ pub struct Options {
 impl Options {
     /// `keys` is how many the command reads: `FILTER` takes an item for each.
     #[inline(always)]
-    pub fn parse<'a, W: Word<'a>>(args: &mut Args<'a, W>, keys: usize) -> Result<Self> {
-        if args.rest().is_empty() { Ok(Self::default()) } else { Self::parse_some(args, keys) }
+    pub fn parse<'a, W: Word<'a>>(&mut self, args: &mut Args<'a, W>, keys: usize) -> Result<()> {
+        if args.rest().is_empty() { Ok(()) } else { self.parse_some(args, keys) }
     }
 
     #[inline(never)]
-    fn parse_some<'a, W: Word<'a>>(args: &mut Args<'a, W>, keys: usize) -> Result<Self> {
-        let mut options = Self::default();
+    fn parse_some<'a, W: Word<'a>>(&mut self, args: &mut Args<'a, W>, keys: usize) -> Result<()> {
         while let Some(option) = args.option()? {
             let position = args.position();
             match option {
-                Opt::Wait => options.wait = args.wait()?,
-                Opt::Lease => options.lease = Some(args.seconds("LEASE")?),
-                Opt::NoStale => options.take_stale = TakeStale::Never,
-                Opt::StaleOnError => options.take_stale = TakeStale::OnError,
-                Opt::Ahead => options.ahead = true,
+                Opt::Wait => self.wait = args.wait()?,
+                Opt::Lease => self.lease = Some(args.seconds("LEASE")?),
+                Opt::NoStale => self.take_stale = TakeStale::Never,
+                Opt::StaleOnError => self.take_stale = TakeStale::OnError,
+                Opt::Ahead => self.ahead = true,
+                Opt::Brief => self.brief = true,
                 Opt::Filter => {
                     args.next("FILTER's filter")?;
                     (0..keys).try_for_each(|_| args.next("FILTER's item").map(drop))?;
-                    options.filter = Some(position);
+                    self.filter = Some(position);
                 }
                 Opt::Budget => {
                     args.next("BUDGET's limiter")?;
-                    options.budget = Some((position, ratelimit::parse_rate(args)?));
+                    self.budget = Some((position, ratelimit::parse_rate(args)?));
                 }
             }
         }
-        Ok(options)
+        Ok(())
     }
 
     /// Options that do not parse name no key, and the command then fails before it opens any.
     pub fn find_keys(args: &mut Args, keys: usize, found: &mut dyn FnMut(usize, Access)) {
-        let options = Self::parse(args, keys).unwrap_or_default();
+        let mut options = Self::default();
+        if options.parse(args, keys).is_err() {
+            return;
+        }
         options.filter.inspect(|&position| found(position, Access::Read));
         options.budget.inspect(|&(position, _)| found(position, Access::ReadWrite));
     }
@@ -139,8 +166,8 @@ impl Options {
     }
 }
 
-fn find_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
-    let mut args = Args::new(&GET.syntax, words);
+fn find_keys(syntax: &'static Syntax, words: &[Str], found: &mut dyn FnMut(usize, Access)) {
+    let mut args = Args::new(syntax, words);
     if args.next("key").is_ok() {
         found(1, Access::ReadWrite);
     }
@@ -148,10 +175,10 @@ fn find_keys(words: &[Str], found: &mut dyn FnMut(usize, Access)) {
 }
 
 #[inline(always)]
-fn get(call: &mut Call, may_lease: bool) -> Result<()> {
+fn get(call: &mut Call, may_lease: bool, mut options: Options) -> Result<()> {
     let mut args = Args::of(call);
     let name = args.next("key")?;
-    let options = Options::parse(&mut args, 1)?;
+    options.parse(&mut args, 1)?;
     if !call.is_waiter() {
         hotkeys::note_read(name);
     }
@@ -211,7 +238,12 @@ pub fn serve(
         Found::Other => return Err(Error::wrong_type()),
     };
     let Look::Serve(answer) = look else { return Ok(Some(look)) };
-    send(reply, answer, value, None);
+    if options.brief && answer.verdict == Verdict::Hit {
+        stats::verdict(Verdict::Hit).add(1);
+        value.shared.map_or_else(|| reply.bytes(value.bytes), |string| reply.string(string));
+    } else {
+        send(reply, answer, value, None);
+    }
     Ok(None)
 }
 

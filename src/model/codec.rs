@@ -46,7 +46,7 @@ pub struct Writer(Vec<u8>);
 
 impl Writer {
     pub fn new() -> Self {
-        let mut bytes = Vec::with_capacity(96);
+        let mut bytes = Vec::with_capacity(192);
         bytes.push(FORMAT_VERSION);
         Self(bytes)
     }

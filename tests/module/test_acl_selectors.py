@@ -51,7 +51,7 @@ def test_generated_rules(r, log_in, seed):
         selectors = [selector(rng, ["", "", "db=0", "db=1"] if has_db_rules else [""]) for _ in range(3)]
         key, gate, limiter = (rng.choice(["app:", "secret:"]) + name for name in "kfb")
         gate, limiter = rng.choice([(gate, None), (None, limiter), (gate, limiter)])
-        read = rng.choice(["CGUARD.GET", "CGUARD.MGET 1"])
+        read = rng.choice(["CGUARD.GET", "CGUARD.FETCH", "CGUARD.MGET 1"])
 
         expected = False
         for rules in selectors:

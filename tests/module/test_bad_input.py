@@ -156,8 +156,8 @@ def test_every_command_refuses_a_key_of_a_core_type(r, kind):
 @pytest.mark.parametrize(
     ("sample", "accepted"),
     [
-        ("value", "GET GET_RO MGET SETJ SET SETNULL FAIL INVALIDATE DISCARD UNLOCK EXTEND"),
-        ("string", "GET GET_RO MGET SETJ SET SETNULL FAIL INVALIDATE DISCARD UNLOCK EXTEND LOCK"),
+        ("value", "GET GET_RO FETCH MGET SETJ SET SETNULL FAIL INVALIDATE DISCARD UNLOCK EXTEND"),
+        ("string", "GET GET_RO FETCH MGET SETJ SET SETNULL FAIL INVALIDATE DISCARD UNLOCK EXTEND LOCK"),
         ("filter-gating", "BF UNLOCK EXTEND"),
         ("limiter", "RATELIMIT"),
         ("permits", "ACQUIRE UNLOCK EXTEND"),

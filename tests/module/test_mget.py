@@ -22,6 +22,32 @@ def test_each_key_gets_the_verdict_of_get(r, options):
     assert [outcome(read) for read in batch] == [outcome(r.get(f"twin:{key}", options)) for key in keys]
 
 
+@pytest.mark.parametrize("options", ["", "NOSTALE", "STALEONERROR FILTER f x"])
+def test_fetch_and_brief_are_get_with_a_bare_value_for_a_hit(r, options):
+    def outcome(read):
+        return read if isinstance(read, str) else (*read[:2], bool(read[2]))
+
+    r.store_filter("f")
+    for name in [*CACHED, "cold"]:
+        if name != "cold":
+            build(r, name)
+        r.pipeline([("COPY", name, copy, "REPLACE") if name != "cold" else ("DEL", copy) for copy in "ab"])
+        full = r.get(name, f"AHEAD {options}")
+        brief = [r(f"CGUARD.FETCH a {options}"), *r(f"CGUARD.MGET 1 b AHEAD BRIEF {options}")]
+        assert list(map(outcome, brief)) == [full.value if full[::2] == ("hit", 0) else outcome(full)] * 2, (
+            name
+        )
+
+
+def test_fetch_leases_for_a_second_and_refreshes_ahead(r):
+    verdict, _, token, lease = r("CGUARD.FETCH k")
+    assert (verdict, lease, r("CGUARD.FETCH other LEASE 5")[3]) == ("miss", 1000, 5000)
+    r.let_pass(200)  # A load this long is due again half way through its TTL.
+    r.fill("k", "v", token, "EX 0.4 JITTER 0 STALE 600")
+    r.let_pass(200)
+    assert r("CGUARD.FETCH k")[1:3] == ["v", TOKEN]
+
+
 def test_each_cold_key_gets_its_own_lease(r):
     reads = r("CGUARD.MGET 2 a b LEASE 600")
     assert reads == [["miss", None, TOKEN, 600_000]] * 2

@@ -17,7 +17,8 @@ TEMPLATES = [
     "CGUARD.GET {k} LEASE {t} |NOSTALE|STALEONERROR |AHEAD |FILTER_{f}_{i} |BUDGET_{r}_40_{t} ||||WAIT_0.002",
     "CGUARD.GET {k} LEASE {t}",
     "CGUARD.GET_RO {k} |NOSTALE",
-    "CGUARD.MGET 2 {k} {j} LEASE {t}",
+    "CGUARD.FETCH {k} LEASE {t} |NOSTALE",
+    "CGUARD.MGET 2 {k} {j} LEASE {t} |FILTER_{f}_{i}_{i}a |BUDGET_{r}_40_{t} |BRIEF",
     "CGUARD.SETJ {k} {t} {v} |SPREAD_0.01",
     "CGUARD.SET {k} {v} EX {t} |JITTER_50 |STALE_{u}|STALE_FOREVER |TOKEN_{token}|TOKEN_{token}"
     " |TAGS_1_{g}|TAGS_2_{g}_u{i}",

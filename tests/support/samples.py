@@ -56,7 +56,8 @@ MODULE_TYPED = [name for name in RECIPES if name not in ("string", "lock")]
 CALLS = {
     "CGUARD.GET": ("k", "WAIT 1 LEASE 5 NOSTALE AHEAD FILTER f item BUDGET b 5 1"),
     "CGUARD.GET_RO": ("k", "NOSTALE"),
-    "CGUARD.MGET": ("1 k", "LEASE 5 STALEONERROR AHEAD FILTER f item BUDGET b 5 1"),
+    "CGUARD.FETCH": ("k", "LEASE 5 NOSTALE FILTER f item BUDGET b 5 1"),
+    "CGUARD.MGET": ("1 k", "LEASE 5 STALEONERROR AHEAD FILTER f item BUDGET b 5 1 BRIEF"),
     "CGUARD.SETJ": ("k 60 v", "JITTER 5"),
     "CGUARD.SET": ("k v EX 60", "SPREAD 5 STALE 5 TOKEN 1 TAGS 2 t u"),
     "CGUARD.SETNULL": ("k", "PX 5000 JITTER 5 TOKEN 1 TAGS 1 t"),

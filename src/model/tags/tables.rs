@@ -2,6 +2,7 @@
 //!
 //! The maps are trees, because a hash table of millions of tags would stall the server as it grew.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
@@ -17,8 +18,12 @@ use crate::model::token::Token;
 /// About what a tag takes besides its name.
 pub(super) const TAG_BYTES: usize = 288;
 
-/// A tag's table, and its name's hash.
-type Id = (usize, [u64; 2]);
+/// The hash of a tag's name comes first, so that one comparison nearly always decides.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Id {
+    hash: (u64, u64),
+    table: usize,
+}
 
 struct Slot {
     /// Each generation has a reference too, so the count tells whether entries remain.
@@ -96,7 +101,7 @@ impl Tables {
 
     fn id(&self, table: usize, name: &[u8]) -> Id {
         let hash = xxh3_128_with_seed(name, self.seed);
-        (table, [hash as u64, (hash >> 64) as u64])
+        Id { hash: (hash as u64, (hash >> 64) as u64), table }
     }
 
     fn blank(&self, table: usize) -> History {
@@ -108,12 +113,12 @@ impl Tables {
     }
 
     fn slot(&mut self, id: Id, name: &[u8]) -> (&mut Slot, &Arc<Home>) {
-        let history = self.blank(id.0);
+        let history = self.blank(id.table);
         let slot = self.slots.entry(id).or_insert_with(|| {
             self.bytes += TAG_BYTES + name.len();
             Box::new(Slot { name: name.into(), current: Weak::new(), history })
         });
-        (slot, &self.tables[id.0].home)
+        (slot, &self.tables[id.table].home)
     }
 
     /// The tag's present generation, and its history.
@@ -202,12 +207,13 @@ impl Tables {
     }
 
     fn remove_if_unused(&mut self, id: Id) {
-        let Some(slot) = self.slots.get(&id) else { return };
-        let known = slot.history.known;
-        if Arc::strong_count(&slot.name) == 1 && !self.recent.contains(&(known.passed_at(), id)) {
-            self.bytes -= TAG_BYTES + slot.name.len();
-            self.slots.remove(&id);
-            let table = &mut self.tables[id.0];
+        let Entry::Occupied(slot) = self.slots.entry(id) else { return };
+        let known = slot.get().history.known;
+        if Arc::strong_count(&slot.get().name) == 1
+            && !self.recent.contains(&(known.passed_at(), id))
+        {
+            self.bytes -= TAG_BYTES + slot.remove().name.len();
+            let table = &mut self.tables[id.table];
             table.forgotten = table.forgotten.with(known);
         }
     }

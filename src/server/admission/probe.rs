@@ -84,9 +84,12 @@ impl Server<'_> {
     /// Opens a key for a write that creates it if it is missing, which a full server refuses.
     #[inline]
     pub fn write_or_create<'k>(&'k mut self, name: Str<'k>) -> Result<WriteKey<'k>> {
-        if memory_ratio() >= 1.0 && !self.peek(name).exists() {
-            self.check_not_full()?;
+        let key = self.open_for_writing(name);
+        if key.exists() || memory_ratio() < 1.0 {
+            return Ok(self.writable(key));
         }
+        drop(key);
+        self.check_not_full()?;
         Ok(self.write(name))
     }
 }

@@ -48,13 +48,26 @@ impl Drop for Undo<'_> {
     }
 }
 
-impl Server<'_> {
+impl<'a> Server<'a> {
     /// Opening changes nothing by itself: `WATCH` and tracking hear only of commits.
     #[inline]
     pub fn write<'k>(&'k mut self, name: Str<'k>) -> WriteKey<'k> {
-        let key = self.open(name, raw::REDISMODULE_WRITE);
+        self.writable(self.open_for_writing(name))
+    }
+
+    /// The caller must close the key or make it `writable` before any other call.
+    #[inline]
+    pub(in crate::server) fn open_for_writing<'k>(&self, name: Str<'k>) -> Key<'k>
+    where
+        'a: 'k,
+    {
+        self.open(name, raw::REDISMODULE_WRITE)
+    }
+
+    #[inline]
+    pub(in crate::server) fn writable<'k>(&'k mut self, key: Key<'k>) -> WriteKey<'k> {
         assert!(!key.raw.is_null(), "the server would not open a key for writing");
-        let undo = Undo { changing: false, key: key.raw, name, context: key.context };
+        let undo = Undo { changing: false, key: key.raw, name: key.name, context: key.context };
         WriteKey { undo, key, written: &mut self.written, replaced_text: false }
     }
 
