@@ -1,0 +1,1 @@
+"""The service and the crowd of docs/tutorial.md."""
