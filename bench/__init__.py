@@ -4,6 +4,6 @@ catalog/    what is compared, and the targets: tables, plus probes for what is n
 client/     the Python client's calls, and stampedes across processes
 contest     interleaved turns, and their medians and ratios
 load        the load generator; `step` is its notation for commands and the replies they must get
-stockroom   filled databases, shared between comparisons
+datasets   filled databases, shared between comparisons
 report      text and Markdown; `saved` is JSON, and `chart` draws the ratios
 """

@@ -12,11 +12,11 @@ from redis import RedisError
 
 from bench import report
 from bench.catalog import CATALOG
+from bench.datasets import DATASETS
 from bench.result import Benchmark, Record
 from bench.saved import Run
 from bench.stage import PEERS, environment
 from bench.step import WrongReply
-from bench.stockroom import STOCKROOM
 from bench.workload import Workload
 from harness import ServerError
 
@@ -147,5 +147,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    with closing(STOCKROOM):
+    with closing(DATASETS):
         sys.exit(main())

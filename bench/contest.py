@@ -11,11 +11,11 @@ from statistics import median
 
 import numpy as np
 
+from bench.datasets import DATASETS, Fill, Order
 from bench.load import MAX_TURN_BYTES, Driver, Sample
 from bench.result import Check, Result, Target, at_most
 from bench.stage import Peer, Stage
 from bench.step import Codec, Step
-from bench.stockroom import STOCKROOM, Fill, Order
 from bench.workload import Picker, Workload, stored_keys
 
 KEYED = ("keys", "zipf", "pipeline", "durable", "seed")
@@ -177,7 +177,7 @@ def _median_check(label: str, ratios: list[float], target: Target) -> Check:
 def _race(lanes: list[Lane], workload: Workload, result: Result) -> None:
     with ExitStack() as stack:
         orders, shared = [lane.order() for lane in lanes], lanes[0].comparison.shares_stock
-        stage, databases = stack.enter_context(STOCKROOM.stocked(orders, shared=shared))
+        stage, databases = stack.enter_context(DATASETS.stocked(orders, shared=shared))
         drivers = [
             stack.enter_context(closing(Driver(stage.server, lane.workload, database)))
             for database, lane in zip(databases, lanes, strict=True)

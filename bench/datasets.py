@@ -32,21 +32,21 @@ class _Store:
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self._shelves: list[list[Fill]] = []
+        self._databases: list[list[Fill]] = []
 
     def stock(self, orders: Sequence[Order]) -> list[int]:
         """A database for each order. Two contenders in one would warm the CPU's caches for each other."""
         databases: list[int] = []
         for workload, fills in orders:
-            fitting = (n for n, held in enumerate(self._shelves) if n not in databases and _fits(held, fills))
-            database = next(fitting, len(self._shelves))
-            if database == len(self._shelves):
-                self._shelves.append([])
-            shelf = self._shelves[database]
+            fitting = (n for n, held in enumerate(self._databases) if n not in databases and _fits(held, fills))
+            database = next(fitting, len(self._databases))
+            if database == len(self._databases):
+                self._databases.append([])
+            held = self._databases[database]
             with closing(Driver(self.stage.server, workload, database)) as driver:
-                for fill in fills[len(shelf) :]:
+                for fill in fills[len(held) :]:
                     driver.fill(fill.step, fill.ids)
-                    shelf.append(fill)
+                    held.append(fill)
             databases.append(database)
         return databases
 
@@ -56,7 +56,7 @@ def _fits(held: list[Fill], wanted: list[Fill]) -> bool:
     return bool(held) == bool(wanted) and all(a == b for a, b in zip(held, wanted, strict=False))
 
 
-class Stockroom:
+class Datasets:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._stores: dict[bool, _Store] = {}
@@ -84,4 +84,4 @@ class Stockroom:
         self._stack.close()
 
 
-STOCKROOM = Stockroom()
+DATASETS = Datasets()
