@@ -9,6 +9,7 @@ use super::hotkeys::HOTKEYS;
 use super::{gate, protect};
 use crate::error::Result;
 use crate::model::health::{Facts, Report, SLOW_MS, Traffic, WINDOW_SECONDS};
+use crate::model::room::Eviction;
 use crate::model::verdict::Verdict;
 use crate::server::{self, Arg, Call, Command, Server, census, lock};
 use crate::{config, stats};
@@ -96,6 +97,7 @@ fn gather(call: &mut Call) -> Facts {
         let slow = log.into_iter().filter(|command| command.at >= since && command.took > SLOW_MS);
         slow.map(|command| (command.name, command.took)).collect()
     });
+    let eviction = call.server.memory().map(|memory| memory.eviction);
     Facts {
         seconds: began.elapsed().as_secs_f64(),
         traffic: traffic(call.server).since(earlier),
@@ -103,7 +105,10 @@ fn gather(call: &mut Call) -> Facts {
         used_memory: memory.number(c"used_memory"),
         maxmemory: memory.number(c"maxmemory"),
         eviction_policy: memory.text(c"maxmemory_policy"),
-        share_of_keys_with_ttl: call.server.share_of_keys_with_ttl(),
+        share_of_keys_with_ttl: match eviction {
+            Some(Eviction::Volatile) => call.server.share_of_keys_with_ttl(),
+            Some(Eviction::None | Eviction::AllKeys) | None => 0.0,
+        },
         not_gating: census::not_gating(FILTERS_NAMED),
         filters: server::filters_in_memory(),
         protection: protect::report::health(call.now()),

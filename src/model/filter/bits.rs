@@ -170,7 +170,14 @@ pub struct Bits {
 
 impl Bits {
     pub fn zeroed(lines: u64) -> Result<Self> {
-        let segments: Vec<_> = segment_sizes(lines).map(Segment::sparse).collect::<Result<_>>()?;
+        let mut segments = Vec::new();
+        let count = lines.div_ceil(SEGMENT_LINES) as usize;
+        segments
+            .try_reserve_exact(count)
+            .map_err(|_| Error::no_memory(count * size_of::<Segment>()))?;
+        for lines in segment_sizes(lines) {
+            segments.push(Segment::sparse(lines)?);
+        }
         let mut bits = Self { sparse: segments.len(), segments, patterns: 0 };
         // So a small layer is never sparse.
         bits.make_one_dense();

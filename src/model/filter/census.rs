@@ -1,7 +1,7 @@
 //! What is known of the filters without opening their keys: which have stopped gating, and which
 //! were evicted.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::{Arc, Weak};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -34,10 +34,15 @@ impl Census {
 
     /// Adds a filter, or gives it its present name.
     pub fn enrol(&mut self, standing: &Arc<Standing>, db: i32, name: &[u8]) {
-        let address = Arc::as_ptr(standing).addr();
-        if self.records.len() < MOST_FILTERS || self.records.contains_key(&address) {
-            let name = name[..name.len().min(Quoted::LONGEST + 1)].into();
-            self.records.insert(address, Record { standing: Arc::downgrade(standing), db, name });
+        let (address, name) =
+            (Arc::as_ptr(standing).addr(), &name[..name.len().min(Quoted::LONGEST + 1)]);
+        let has_room = self.records.len() < MOST_FILTERS;
+        let record = || Record { standing: Arc::downgrade(standing), db, name: name.into() };
+        match self.records.entry(address) {
+            Entry::Occupied(known) if known.get().db == db && *known.get().name == *name => {}
+            Entry::Occupied(mut known) => _ = known.insert(record()),
+            Entry::Vacant(unknown) if has_room => _ = unknown.insert(record()),
+            Entry::Vacant(_) => {}
         }
     }
 

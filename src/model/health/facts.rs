@@ -49,6 +49,7 @@ pub struct Facts {
     pub used_memory: u64,
     pub maxmemory: u64,
     pub eviction_policy: String,
+    /// Measured only under a `volatile` policy.
     pub share_of_keys_with_ttl: f64,
     pub filters: u64,
     /// How many filters have stopped gating, and the first few.
