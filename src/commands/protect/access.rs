@@ -8,7 +8,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::route::stand_in;
 use super::with_protector;
 use crate::error::{Error, Quoted, Result};
 use crate::model::protect::users::{self, Sample};
@@ -70,8 +69,7 @@ impl Audit {
 
     fn add(&mut self, name: &[u8], user: &User, samples: &[Sample]) {
         for native in Native::ALL {
-            let names =
-                [native.name(), stand_in(native).name].map(|it| OwnedStr::new(it.to_bytes()));
+            let names = [native.name(), native.stand_in()].map(|it| OwnedStr::new(it.to_bytes()));
             let mut lacks = false;
             for sample in samples {
                 let key = OwnedStr::new(&sample.key);
@@ -85,7 +83,7 @@ impl Audit {
             }
             if lacks {
                 let grant = self.lacking.entry(name.into()).or_default();
-                grant.extend([" +", &stand_in(native).name.to_string_lossy()]);
+                grant.extend([" +", &native.stand_in().to_string_lossy()]);
             }
         }
     }

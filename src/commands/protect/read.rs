@@ -8,7 +8,7 @@ use crate::model::time::NEVER;
 use crate::server::{Access, Arg, Call, Command, Key, Keys, Reply, Role, Str, Syntax};
 
 pub const GET: Command = Command {
-    name: c"cguard._get",
+    name: Native::Get.stand_in(),
     summary: "Internal: GET, for a key under a rule of cguard.protect.",
     complexity: "O(1)",
     role: Role::Read,
@@ -18,7 +18,7 @@ pub const GET: Command = Command {
 };
 
 pub const MGET: Command = Command {
-    name: c"cguard._mget",
+    name: Native::Mget.stand_in(),
     summary: "Internal: MGET, for keys under a rule of cguard.protect.",
     complexity: "O(N) in the number of keys",
     role: Role::Read,

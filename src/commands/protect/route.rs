@@ -1,34 +1,18 @@
 //! Decides, before a command runs, whether it stays native or becomes the module's stand-in.
 
-use super::{access, now, read, with_protector, write};
+use super::{access, now, with_protector};
 use crate::model::protect::{Native, Protector, Route, Write, is};
-use crate::server::{
-    Command, Exclusive, Incoming, Interceptor, OwnedStr, Server, Word, with_own_server,
-};
+use crate::server::{Exclusive, Incoming, Interceptor, OwnedStr, Server, Word, with_own_server};
 
 /// For each native command that the server has, the name of its stand-in.
 static NAMES: Exclusive<[Option<Word>; Native::ALL.len()]> =
     Exclusive::new([const { None }; Native::ALL.len()]);
 static PX: Exclusive<Word> = Exclusive::new(Word::new(b"PX"));
 
-pub const fn stand_in(native: Native) -> &'static Command {
-    match native {
-        Native::Get => &read::GET,
-        Native::Mget => &read::MGET,
-        Native::Set => &write::SET,
-        Native::Setex => &write::SETEX,
-        Native::Psetex => &write::PSETEX,
-        Native::Setnx => &write::SETNX,
-        Native::Mset => &write::MSET,
-        Native::Del => &write::DEL,
-        Native::Unlink => &write::UNLINK,
-    }
-}
-
 /// A command that `rename-command` has taken away must not come back under a rule.
 pub fn find_natives(server: &mut Server) {
     let names = Native::ALL.map(|native| {
-        server.has_command(native.name()).then(|| Word::new(stand_in(native).name.to_bytes()))
+        server.has_command(native.name()).then(|| Word::new(native.stand_in().to_bytes()))
     });
     NAMES.with(|old| *old = names);
 }

@@ -15,7 +15,7 @@ use crate::server::{
 const VALUE: Arg = Arg::text("value");
 
 pub const SET: Command = Command {
-    name: c"cguard._set",
+    name: Native::Set.stand_in(),
     summary: "Internal: a write of a key under a rule of cguard.protect.",
     complexity: "O(1)",
     role: Role::Store,
@@ -25,28 +25,28 @@ pub const SET: Command = Command {
 };
 
 pub const SETEX: Command = Command {
-    name: c"cguard._setex",
+    name: Native::Setex.stand_in(),
     syntax: Syntax::plain(&[Arg::KEY, Arg::integer("seconds"), VALUE]),
     run: |call| set(call, Native::Setex),
     ..SET
 };
 
 pub const PSETEX: Command = Command {
-    name: c"cguard._psetex",
+    name: Native::Psetex.stand_in(),
     syntax: Syntax::plain(&[Arg::KEY, Arg::integer("milliseconds"), VALUE]),
     run: |call| set(call, Native::Psetex),
     ..SET
 };
 
 pub const SETNX: Command = Command {
-    name: c"cguard._setnx",
+    name: Native::Setnx.stand_in(),
     syntax: Syntax::plain(&[Arg::KEY, VALUE]),
     run: |call| set(call, Native::Setnx),
     ..SET
 };
 
 pub const MSET: Command = Command {
-    name: c"cguard._mset",
+    name: Native::Mset.stand_in(),
     complexity: "O(N) in the number of keys",
     keys: Keys::Pairs(Access::Write),
     syntax: Syntax::plain(&[Arg::new("pair", ArgKind::Block(&[Arg::KEY, VALUE])).multiple()]),
@@ -55,7 +55,7 @@ pub const MSET: Command = Command {
 };
 
 pub const DEL: Command = Command {
-    name: c"cguard._del",
+    name: Native::Del.stand_in(),
     summary: "Internal: a delete of keys under a rule of cguard.protect.",
     complexity: "O(N) in the number of keys",
     role: Role::Write,
@@ -64,8 +64,11 @@ pub const DEL: Command = Command {
     run: |call| write_many(call, Native::Del),
 };
 
-pub const UNLINK: Command =
-    Command { name: c"cguard._unlink", run: |call| write_many(call, Native::Unlink), ..DEL };
+pub const UNLINK: Command = Command {
+    name: Native::Unlink.stand_in(),
+    run: |call| write_many(call, Native::Unlink),
+    ..DEL
+};
 
 fn visit<'a>(call: &Call, name: Str<'a>) -> Option<Visit<'a>> {
     Some(super::visit(rule_of(name)?, call.server.db(), name, call.now()))

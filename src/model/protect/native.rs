@@ -38,6 +38,21 @@ impl Native {
             [self as usize]
     }
 
+    /// The name of the module's command that it becomes.
+    pub const fn stand_in(self) -> &'static CStr {
+        [
+            c"cguard._get",
+            c"cguard._mget",
+            c"cguard._set",
+            c"cguard._setex",
+            c"cguard._psetex",
+            c"cguard._setnx",
+            c"cguard._mset",
+            c"cguard._del",
+            c"cguard._unlink",
+        ][self as usize]
+    }
+
     /// Its stand-in has the same, so that a user who is given categories needs nothing more.
     pub fn acl_categories(self) -> &'static str {
         match self {
