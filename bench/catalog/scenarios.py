@@ -1,5 +1,6 @@
 """The scenarios of the test suite, for longer: what each costs the origin and the callers."""
 
+import gc
 import logging
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -53,6 +54,7 @@ class BesidePlain:
 
 def _measure(scenario: Scenario, runtime_name: str, seed: int, kind: type[Cache]) -> dict[str, float]:
     logging.getLogger("cguard").setLevel(logging.CRITICAL)  # The trouble is meant.
+    gc.freeze()  # A collection of what the other benchmarks import would be the slowest read.
     (runtime,) = (runtime for runtime in RUNTIMES if runtime.name == runtime_name)
     return _row(play(scenario, kind, runtime, seed, SECONDS))
 
