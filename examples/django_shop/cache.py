@@ -16,7 +16,7 @@ FILTER = "product-ids"
     "product:{product_id}",
     filter=FILTER,  # An id that was never created costs no query.
     audit=0.001,  # Finds rows that the filter missed, as after a bulk_create, which sends no signal.
-    tags=lambda product: [f"category:{product.category_id}"] if product else [],
+    tags=lambda product: f"category:{product.category_id}",
 )
 def get_product(product_id: int) -> Product | None:
     return Product.objects.select_related("category").filter(pk=product_id).first()
