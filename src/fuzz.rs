@@ -77,7 +77,7 @@ fn use_entry(entry: &mut Entry) {
         let mut invalidation = tables.invalidation(token, tags.names().take(1).collect());
         invalidation.soft = true;
         tables.invalidate(0, &invalidation, 1000);
-        entry.to_save(tables, 1, Some(token));
+        entry.to_save(tables, Some(token));
         entry.catch_up(tables, 0);
     }
     entry.inspect(NOW);

@@ -137,6 +137,33 @@ def test_entry_keeps_its_state_and_its_tags_wherever_it_goes(r, request, steps, 
     assert r.peek("n").verdict in allowed
 
 
+def test_moved_entry_that_has_been_read_follows_its_new_database(r):
+    store(r, "k", "read-after-moving", "EX 600 STALE 600")
+    r.pipeline(["MOVE k 1", "SELECT 1", "CGUARD.GET_RO k", "CGUARD.TAG.INVALIDATE 1 read-after-moving SOFT"])
+    assert verdicts(r, "k") == ["stale"]
+
+
+@pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.parametrize("db", [0, 1, 2])
+def test_migrate_to_any_database_carries_no_dead_entry_alive(start, moved, db):
+    r, target = start(), start()
+    r("SELECT", int(not moved))
+    store(r, "dead", "x")
+    store(r, "alive", "y")
+    r.pipeline([*["MOVE dead 1", "MOVE alive 1"] * moved, "SELECT 1", "CGUARD.TAG.INVALIDATE 1 x"])
+    r("MIGRATE 127.0.0.1", target.server.port, "", db, 30_000, "KEYS", "dead", "alive")
+    target("SELECT", db)
+    assert verdicts(target, "dead alive") == ["miss", "hit"]
+
+
+def test_migrate_to_a_database_that_does_not_exist_takes_no_memory(start):
+    r, target = start(), start()
+    store(r, "k", "x")
+    before = r.info("memory")["used_memory"]
+    assert "out of range" in r.error("MIGRATE 127.0.0.1", target.server.port, "k", 1_000_000, 30_000)
+    assert r.info("memory")["used_memory"] < before + 2_000_000
+
+
 def test_dead_entry_does_not_revive_by_moving_back(r):
     store(r, "k", "moving")
     r.pipeline(["MOVE k 1", "SELECT 1", "CGUARD.TAG.INVALIDATE 1 moving", "MOVE k 0", "SELECT 0"])

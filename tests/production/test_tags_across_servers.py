@@ -33,6 +33,28 @@ def test_replica_agrees_and_stays_safe_when_promoted(start, synced):
     assert [replica.peek(key).verdict for key in ("soft", "alive", "loading")] == ["miss"] * 3
 
 
+@pytest.mark.parametrize("load", ["disabled", "on-empty-db", "swapdb"])
+def test_full_sync_leaves_each_entry_with_the_tags_of_its_database(start, load):
+    primary, replica = start(), start("--repl-diskless-load", load)
+    for db in range(4):
+        primary.pipeline([("SELECT", db), "CGUARD.SET k old EX 600 TAGS 1 x"])
+    follow(replica, primary)
+    primary.pipeline(["SELECT 1", "CGUARD.TAG.INVALIDATE 1 x"])
+    catch_up(replica, primary)
+    assert [replica.multi(("SELECT", db), "CGUARD.GET_RO k")[1][0] for db in range(3)] == [
+        "hit",
+        "miss",
+        "hit",
+    ]
+    primary.pipeline(["SELECT 0", "CGUARD.TAG.INVALIDATE 1 x"])
+    catch_up(replica, primary)
+    assert [replica.multi(("SELECT", db), "CGUARD.GET_RO k")[1][0] for db in (0, 2, 3)] == [
+        "miss",
+        "hit",
+        "hit",
+    ]
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster(primaries=2) as cluster:

@@ -13,7 +13,7 @@ pub enum Content {
 }
 
 /// From the lowest bit: the content in 2 bits, the load time plus one in 19, the instant in 42,
-/// and whether this process did the filling. Either number is 0 if it is unknown, and stops at its
+/// and whether it was filled in this key by this process. Either number is 0 if it is unknown, and stops at its
 /// largest value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Filling(u64);
@@ -37,8 +37,8 @@ impl Filling {
         }
     }
 
-    pub fn made_here(self) -> Self {
-        Self(self.0 | 1 << 63)
+    pub fn made_here(self, here: bool) -> Self {
+        Self(self.0 & !(1 << 63) | u64::from(here) << 63)
     }
 
     #[inline]

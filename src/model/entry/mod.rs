@@ -142,7 +142,7 @@ impl Entry {
     pub fn filled(&self, now: Millis, fill: Fill) -> Self {
         let fresh_until = now + fill.ttl;
         let mut next = Self {
-            filling: Filling::new(fill.content, now, fill.took).made_here(),
+            filling: Filling::new(fill.content, now, fill.took).made_here(true),
             fresh_until,
             stale_until: (fresh_until + fill.stale_window).min(NEVER),
             extra: None,

@@ -42,7 +42,7 @@ impl Entry {
     /// Applies what has happened to its tags, and makes it an entry of `db`.
     pub fn catch_up(&mut self, tables: &mut Tables, db: i32) {
         let decoded = self.tags().is_some_and(Tags::is_decoded);
-        self.apply_invalidations(tables, db);
+        self.apply_invalidations(tables, Some(db));
         if let Some(tags) = self.tags_mut() {
             tags.rejoin(tables, db);
             tables.has_endless |= self.stale_until == NEVER;
@@ -51,19 +51,21 @@ impl Entry {
     }
 
     /// What a tagged entry is saved as. It joins no tag, so a snapshot's child may ask too.
-    pub fn to_save(&self, tables: &mut Tables, db: i32, at: Option<Token>) -> Self {
+    /// It takes no database: `MIGRATE` names the destination's to the module, unchecked.
+    pub fn to_save(&self, tables: &mut Tables, at: Option<Token>) -> Self {
         let mut copy = self.clone();
-        copy.apply_invalidations(tables, db);
+        copy.apply_invalidations(tables, None);
         copy.leave(at);
         copy
     }
 
     /// It is leaving its key, and may turn up in another database.
     pub fn leave(&mut self, at: Option<Token>) {
+        self.filling = self.filling.made_here(false);
         self.tags_mut().into_iter().for_each(|tags| tags.leave(at));
     }
 
-    fn apply_invalidations(&mut self, tables: &mut Tables, db: i32) {
+    fn apply_invalidations(&mut self, tables: &mut Tables, db: Option<i32>) {
         let Some(fate) = self.tags_mut().and_then(|tags| tags.catch_up(tables, db)) else { return };
         let Fate { first_at, last_at, soft, hold_until } = fate;
         // The first opened the stale window, and those in between changed nothing that the last does not.

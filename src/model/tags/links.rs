@@ -65,7 +65,11 @@ impl Tags {
         self.links.iter().any(|link| link.table().is_none())
     }
 
-    pub fn has_left(&self) -> bool {
+    pub fn left_at(&self) -> Option<Token> {
+        Token::new(self.left_at)
+    }
+
+    fn has_left(&self) -> bool {
         self.left_at != 0
     }
 
@@ -74,9 +78,15 @@ impl Tags {
         self.left_at = at.map_or(0, Token::get);
     }
 
-    /// Finds out what has happened to the entry, which is now in `db`.
-    pub fn catch_up(&mut self, tables: &mut Tables, db: i32) -> Option<Fate> {
-        let (here, since) = (tables.table_of(db), Stamp { at: self.since, origin: self.origin });
+    /// Finds out what has happened to the entry, which is now in `db`. Where that is not known, an
+    /// entry that has left its key may be in any.
+    pub fn catch_up(&mut self, tables: &mut Tables, db: Option<i32>) -> Option<Fate> {
+        let since = Stamp { at: self.since, origin: self.origin };
+        let places = match db.map(|db| tables.table_of(db)) {
+            Some(table) => table..table + 1,
+            None if self.has_left() => tables.all(),
+            None => 0..0,
+        };
         let left_at = Some(self.left_at).filter(|&at| at != 0);
         let (mut first, mut all, mut soft) = (None, Barrier { stamp: since, hold_until: 0 }, true);
         for (position, link) in (0..).zip(&self.links) {
@@ -86,15 +96,15 @@ impl Tags {
                 );
                 (all, soft) = (all.with(barrier), soft && was_soft);
             };
-            let in_place = link.table() == Some(here);
+            let may_be_in_place = link.table().is_some_and(|table| places.contains(&table));
             if let Some((table, ended)) = link.table().zip(link.ended())
-                && (in_place || left_at.is_none_or(|at| ended <= at))
+                && (may_be_in_place || left_at.is_none_or(|at| ended <= at))
             {
                 let history = tables.history(table, &link.name);
                 hit(ended, history.known, history.last_hard < ended);
             }
-            if !in_place {
-                let history = tables.history(here, &link.name);
+            for table in places.clone().filter(|&table| link.table() != Some(table)) {
+                let history = tables.history(table, &link.name);
                 if history.may_have_missed(since, left_at) {
                     hit(history.known.stamp.at, history.known, false);
                 }

@@ -4,6 +4,7 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
 
@@ -92,6 +93,10 @@ impl Tables {
             self.of_db.push(table);
         }
         self.of_db[db]
+    }
+
+    pub(super) fn all(&self) -> Range<usize> {
+        0..self.tables.len()
     }
 
     pub fn swap(&mut self, first: i32, second: i32) {

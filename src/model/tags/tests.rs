@@ -74,7 +74,7 @@ fn an_entry_from_another_server_must_be_newer_by_the_clocks_skew() {
     invalidate(target, b"a", 5000, ROOMY);
     let survives = [4000, 5900, 6100].map(|began| {
         let saved =
-            fill(source, &[b"a"], began, 6200, 0).unwrap().to_save(source, 0, Some(token(6200)));
+            fill(source, &[b"a"], began, 6200, 0).unwrap().to_save(source, Some(token(6200)));
         let mut arrived = Entry::from_bytes(&saved.to_bytes()).unwrap();
         arrived.catch_up(target, 0);
         arrived.has_value()
@@ -127,7 +127,7 @@ proptest! {
                 }
                 Step::Open(key) => keys[key].0.catch_up(tables, 0),
                 Step::Reload(key) => {
-                    let saved = keys[key].0.to_save(tables, 0, Some(token(now))).to_bytes();
+                    let saved = keys[key].0.to_save(tables, Some(token(now))).to_bytes();
                     keys[key].0 = Entry::from_bytes(&saved).unwrap();
                     keys[key].0.catch_up(tables, 0);
                 }
@@ -135,7 +135,7 @@ proptest! {
             tidy(tables, now);
             for (entry, twin, _) in &keys {
                 let look = |entry: &Entry| entry.look(now, TakeStale::AtOnce, false);
-                let entry = entry.to_save(tables, 0, None);
+                let entry = entry.to_save(tables, None);
                 prop_assert_eq!(look(&entry), look(twin));
                 prop_assert_eq!(entry.inspect(now).stale, twin.inspect(now).stale);
             }

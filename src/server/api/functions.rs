@@ -62,7 +62,6 @@ required! {
     RedisModule_GetClientUserNameById
     RedisModule_GetCommand
     RedisModule_GetContextFlags
-    RedisModule_GetDbIdFromDigest
     RedisModule_GetDbIdFromIO
     RedisModule_GetDbIdFromOptCtx
     RedisModule_GetDetachedThreadSafeContext

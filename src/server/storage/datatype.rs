@@ -58,7 +58,6 @@ impl Startup {
 /// `block` must be a live value of type `T`.
 unsafe fn for_each_string<T: Stored>(
     block: *const c_void,
-    db: i32,
     dated: bool,
     mut visit: impl FnMut(&[u8]),
 ) {
@@ -71,7 +70,7 @@ unsafe fn for_each_string<T: Stored>(
         }
         head.chunks().for_each(|chunk| visit(&chunk));
     };
-    contained(|| as_saved(head, db, dated, &mut visit_all));
+    contained(|| as_saved(head, dated, &mut visit_all));
 }
 
 /// A string that the server read for us.
@@ -123,7 +122,7 @@ unsafe extern "C" fn rdb_load<T: Stored>(io: *mut Io, version: c_int) -> *mut c_
         census::value_arrived(&head, name);
         let block = Packed::new(head, value.as_ref().map_or(&[], Loaded::as_ref))?.into_raw();
         // SAFETY: the block is new, and `io` is valid.
-        unsafe { tags::arrive::<T>(block, api!(RedisModule_GetDbIdFromIO(io))) };
+        unsafe { tags::arrive_by_loading::<T>(block, api!(RedisModule_GetDbIdFromIO(io))) };
         Ok(block)
     });
     loaded
@@ -138,7 +137,7 @@ unsafe extern "C" fn rdb_save<T: Stored>(io: *mut Io, block: *mut c_void) {
         let save = |bytes: &[u8]| {
             api!(RedisModule_SaveStringBuffer(io, bytes.as_ptr().cast(), bytes.len()))
         };
-        for_each_string::<T>(block, api!(RedisModule_GetDbIdFromIO(io)), true, |bytes| {
+        for_each_string::<T>(block, true, |bytes| {
             checksum.add(bytes);
             save(bytes);
         });
@@ -149,7 +148,7 @@ unsafe extern "C" fn rdb_save<T: Stored>(io: *mut Io, block: *mut c_void) {
 unsafe extern "C" fn digest<T: Stored>(digest: *mut raw::RedisModuleDigest, block: *mut c_void) {
     // SAFETY: as in `rdb_save`.
     unsafe {
-        for_each_string::<T>(block, api!(RedisModule_GetDbIdFromDigest(digest)), false, |bytes| {
+        for_each_string::<T>(block, false, |bytes| {
             api!(RedisModule_DigestAddStringBuffer(digest, bytes.as_ptr().cast(), bytes.len()));
         });
         api!(RedisModule_DigestEndSequence(digest));
@@ -180,10 +179,9 @@ unsafe extern "C" fn aof_rewrite<T: Stored>(
         }
     };
     // SAFETY: the server passes a live value of this type.
-    let (Value { head, value }, db) =
-        unsafe { (Packed::<T>::view(block), api!(RedisModule_GetDbIdFromIO(io))) };
+    let Value { head, value } = unsafe { Packed::<T>::view(block) };
     contained(|| {
-        as_saved(head, db, true, |head| {
+        as_saved(head, true, |head| {
             let bytes = if head.has_value() { value.bytes } else { &[] };
             emit(Effect::new(T::SNAPSHOT, None, |out| head.encode(out)), bytes);
         });
@@ -228,7 +226,7 @@ unsafe extern "C" fn copy<T: Stored>(keys: *mut KeyContext, block: *const c_void
     // SAFETY: the server passes two keys, and a live value of this type. The copy is ours alone.
     let copied = guarded(|| unsafe {
         let Value { head, value } = Packed::<T>::view(block);
-        let head = as_saved(head, api!(RedisModule_GetDbIdFromOptCtx(keys)), true, T::try_clone)?;
+        let head = as_saved(head, true, T::try_clone)?;
         census::value_arrived(&head, Str::from_raw(api!(RedisModule_GetToKeyNameFromOptCtx(keys))));
         let copy = Packed::new(head, value.bytes)?.into_raw();
         tags::arrive::<T>(copy, api!(RedisModule_GetToDbIdFromOptCtx(keys)));

@@ -10,11 +10,12 @@ use std::sync::{LazyLock, Mutex};
 
 use super::closed::{Closed, of_module};
 use super::packed::Packed;
+use super::trust::is_syncing;
 use crate::model::entry::Entry;
 use crate::model::stored::{Stored, Type};
 use crate::model::tags::{Invalidation, Tables};
 use crate::model::time::Millis;
-use crate::model::token::Tokens;
+use crate::model::token::{Token, Tokens};
 use crate::server::api::{OwnedStr, Server, lock, must, wall_clock};
 
 pub static TOKENS: Tokens = Tokens::new();
@@ -106,6 +107,29 @@ pub(super) unsafe fn arrive<T: Stored>(block: *mut c_void, db: i32) {
     }
 }
 
+/// For a value that was read from a file, a payload or a primary.
+///
+/// # Safety
+/// As for `tagged`.
+pub(super) unsafe fn arrive_by_loading<T: Stored>(block: *mut c_void, db: i32) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let Some(left_at) = left_at::<T>(block) else { return arrive::<T>(block, db) };
+        arrive::<T>(block, db);
+        // In a diskless sync, Redis 7.0 and 7.2 call every database 0. The first look finds out.
+        if db == 0 && is_syncing() {
+            tagged::<T>(block).into_iter().for_each(|entry| entry.leave(Some(left_at)));
+        }
+    }
+}
+
+/// # Safety
+/// As for `tagged`.
+unsafe fn left_at<T: Stored>(block: *mut c_void) -> Option<Token> {
+    // SAFETY: passed on from the caller.
+    unsafe { tagged::<T>(block) }?.tags()?.left_at()
+}
+
 /// For a value that leaves its key in `db`.
 ///
 /// # Safety
@@ -113,7 +137,7 @@ pub(super) unsafe fn arrive<T: Stored>(block: *mut c_void, db: i32) {
 pub(super) unsafe fn leave<T: Stored>(block: *mut c_void, db: i32) {
     // SAFETY: passed on from the caller.
     unsafe {
-        if tagged::<T>(block).and_then(|entry| entry.tags()).is_some_and(|tags| tags.has_left()) {
+        if left_at::<T>(block).is_some() {
             arrive::<T>(block, db);
         }
         tagged::<T>(block).into_iter().for_each(|entry| entry.leave(Some(TOKENS.latest())));
@@ -121,14 +145,9 @@ pub(super) unsafe fn leave<T: Stored>(block: *mut c_void, db: i32) {
 }
 
 /// Runs `work` on what `head` is saved or copied as. A digest is not `dated`: it must not depend on when it is taken.
-pub(super) fn as_saved<T: Stored, R>(
-    head: &T,
-    db: i32,
-    dated: bool,
-    work: impl FnOnce(&T) -> R,
-) -> R {
+pub(super) fn as_saved<T: Stored, R>(head: &T, dated: bool, work: impl FnOnce(&T) -> R) -> R {
     let entry = (head as &dyn Any).downcast_ref::<Entry>().filter(|entry| entry.tags().is_some());
     let at = dated.then(|| TOKENS.latest());
-    let saved = entry.map(|entry| with_tags(|tables| entry.to_save(tables, db, at)));
+    let saved = entry.map(|entry| with_tags(|tables| entry.to_save(tables, at)));
     work(saved.as_ref().and_then(|saved| (saved as &dyn Any).downcast_ref()).unwrap_or(head))
 }

@@ -21,6 +21,11 @@ impl Server<'_> {
     }
 }
 
+/// Whether this is a replica that is loading.
+pub(super) fn is_syncing() -> bool {
+    lineage(0).replica && lock(&TRUST).is_loading()
+}
+
 pub fn note(event: Event) {
     let cause = lock(&TRUST).note(event);
     if let Some(cause) = cause.filter(|_| filters_in_memory() > 0) {
