@@ -9,7 +9,7 @@ use crate::model::filter::{Filter, Hash, Supply};
 use crate::model::permits::{Permit, Permits};
 use crate::model::protect::{Native, Rules, Write, users};
 use crate::model::stored::Stored;
-use crate::model::tags::{Invalidation, Tables, Tags};
+use crate::model::tags::{Invalidation, Load, Tables, Tags};
 use crate::model::time::{LONGEST, Millis, NEVER};
 use crate::model::token::Token;
 use crate::model::trust::Lineage;
@@ -55,7 +55,7 @@ pub fn stored(input: &[u8]) {
     if let Ok(invalidation) = Reader::new(input).and_then(|body| body.last(Invalidation::decode)) {
         let (tables, names) = (&mut Tables::new(1), invalidation.names.iter().copied());
         tables.invalidate(0, &invalidation, 1000);
-        Tags::join(tables, 0, names, invalidation.token(), NOW);
+        Tags::join(tables, 0, names, Load { token: invalidation.token(), began: 0, ended: NOW });
         while tables.tidy(NEVER + 1, 0) {}
         assert_eq!((tables.count(), tables.bytes, tables.recent_bytes), (0, 0, 0));
     }

@@ -11,7 +11,7 @@ use crate::model::entry::{Content, Entry, Fill};
 use crate::model::jitter::Jitter;
 use crate::model::number;
 use crate::model::stored::Stored;
-use crate::model::tags::Tags;
+use crate::model::tags::{Load, Tags};
 use crate::model::time::{LONGEST, Millis, NEVER};
 use crate::model::token::Token;
 use crate::model::verdict::{Answer, Verdict};
@@ -175,11 +175,21 @@ fn store(
     };
     let (now, bytes) = (call.now(), value.map(Bytes::from).unwrap_or_default());
     let welcome = value.is_some() || crowding::admits(call, name, Valueless::Remnant);
-    let tags = (!options.tags.is_empty()).then(|| join_tags(call, options));
+    // Taken even beside a token, so that no later invalidation is dated before this fill.
+    let tagged = (!options.tags.is_empty()).then(|| (call.server.db(), call.new_token()));
     let mut key = call.server.write(name);
     let none = Entry::default();
     let old = entry(&key)?.unwrap_or(&none);
     let took = options.token.and_then(|token| old.accepts(now, token));
+    let tags = tagged.map(|(db, own_token)| {
+        let token = options.token.unwrap_or(own_token);
+        let load = Load { token, began: now - took.unwrap_or(0), ended: now };
+        let names = call.args[options.tags.clone()].iter().map(|name| name.bytes());
+        with_tags(|tables| {
+            tables.has_endless |= options.stale_window == NEVER;
+            Tags::join(tables, db, names, load)
+        })
+    });
     let refused = |&token: &Token| {
         took.is_none()
             || tags.as_ref().is_some_and(|tags| tags.is_none() || !old.has_watched(token))
@@ -216,17 +226,6 @@ fn store(
     }
     call.reply.integer(1);
     Ok(())
-}
-
-/// The fill's tags and the end of their holds, unless its token is too old for one of them.
-fn join_tags(call: &Call, options: &Options) -> Option<(Tags, Millis)> {
-    // Taken even beside a token, so that no later invalidation is dated before this fill.
-    let since = options.token.unwrap_or(call.new_token());
-    let names = call.args[options.tags.clone()].iter().map(|name| name.bytes());
-    with_tags(|tables| {
-        tables.has_endless |= options.stale_window == NEVER;
-        Tags::join(tables, call.server.db(), names, since, call.now())
-    })
 }
 
 /// Replaces the key's entry with one that has the same value, or none.

@@ -52,7 +52,7 @@ impl Crowding {
             }
             // Only callers who never finish their loads get this far, or one huge batch.
             Valueless::Placeholder => {
-                taken < share + share / 2
+                taken < share + memory.limit / 50
                     || memory.used < memory.limit / 10 * 9
                     || self.sight(name, what) > 1
             }
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_placeholder_is_refused_only_once_and_on_a_full_server() {
-        let needed = [(1499, 100), (1500, 100), (50_000, 89), (50_000, 100)]
+        let needed = [(2999, 100), (3000, 100), (50_000, 89), (50_000, 100)]
             .map(|(count, used)| tries(Valueless::Placeholder, count, used));
         assert_eq!(needed, [Some(1), Some(2), Some(1), Some(2)]);
     }

@@ -22,6 +22,11 @@ pub trait Stored: Sized + Send + 'static {
         false
     }
 
+    /// Whether a made-up id can leave such a key: an absence or a placeholder.
+    fn crowds(&self) -> bool {
+        false
+    }
+
     /// Bulk data, stored piece by piece after the encoded state.
     fn chunks(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
         std::iter::empty()

@@ -78,3 +78,18 @@ def test_count_of_entries_without_a_value_follows_them(r):
     assert moved["valueless_entries"] == 3
     r("FLUSHALL SYNC")
     assert r.stats()["valueless_entries"] == 0
+
+
+def test_empty_values_and_dead_entries_are_no_absences(r):
+    with r.counting() as moved:
+        r("CGUARD.SET empty", "", "EX", 60)
+        r.pipeline(["CGUARD.SET dead v EX 60 TAGS 1 t", "CGUARD.TAG.INVALIDATE 1 t", "CGUARD.GET_RO dead"])
+        r("DEBUG RELOAD")
+    assert "valueless_entries" not in moved
+
+
+def test_full_server_with_no_share_for_absences_still_takes_first_fills(start):
+    r = start("--maxmemory-policy", "allkeys-lru", "--cguard.absence-share", 0)
+    r("CONFIG SET maxmemory", r.info("memory")["used_memory"] + 2**20)
+    r.pipeline([("SETEX", n, 600, "v" * 500) for n in range(3000)])
+    assert [r.fill(f"k{n}", "v", r.lease(f"k{n}")) for n in range(20)].count(1) >= 18

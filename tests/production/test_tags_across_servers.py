@@ -5,6 +5,7 @@ import contextlib
 import pytest
 from redis.crc import key_slot
 from support.client import Client
+from support.clock import Clock
 from support.topology import catch_up, follow, move_atomically
 
 from harness import Cluster
@@ -53,6 +54,31 @@ def test_full_sync_leaves_each_entry_with_the_tags_of_its_database(start, load):
         "hit",
         "hit",
     ]
+
+
+def test_old_primary_hears_of_an_invalidation_dated_before_its_own_fill(start, tmp_path):
+    clock = Clock(tmp_path)
+    old, new = start(env=clock.env), start()
+    clock.step(old, 60)
+    follow(new, old)
+    old("CGUARD.SET k old EX 600 TAGS 1 x")
+    catch_up(new, old)
+    new("REPLICAOF NO ONE")
+    follow(old, new)
+    new("CGUARD.TAG.INVALIDATE 1 x")
+    catch_up(old, new)
+    assert [node.peek("k").verdict for node in (old, new)] == ["miss", "miss"]
+
+
+def test_hold_ends_loads_after_the_clock_has_stepped_back(start, tmp_path):
+    clock = Clock(tmp_path)
+    r = start(env=clock.env)
+    clock.step(r, 60)
+    r("CGUARD.LOCK any")
+    clock.step(r, -60)
+    token = r.multi("CGUARD.TAG.INVALIDATE 1 x HOLD 0.05", "CGUARD.GET k")[1][2]
+    r.let_pass(50)
+    assert r.fill("k", "old", token, "EX 600 TAGS 1 x") == 0
 
 
 @pytest.fixture(scope="module")

@@ -245,6 +245,15 @@ impl Stored for Entry {
         extra + self.any_load().map_or(0, Load::bytes) + self.tags().map_or(0, Tags::heap_bytes)
     }
 
+    /// An entry that a tag has emptied was a real one.
+    fn crowds(&self) -> bool {
+        match self.filling.content() {
+            Content::Value => false,
+            Content::Absence => true,
+            Content::Nothing => self.tags().is_none(),
+        }
+    }
+
     #[inline]
     fn has_value(&self) -> bool {
         self.filling.content() == Content::Value

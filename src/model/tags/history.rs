@@ -1,6 +1,7 @@
 //! What is known of a tag's invalidations, and what that means for a fill or an arriving entry.
 
 use crate::model::time::{Micros, Millis};
+use crate::model::token::Token;
 
 /// How far two servers' clocks may differ.
 const SKEW: u64 = 1_000_000;
@@ -42,6 +43,14 @@ impl Barrier {
     }
 }
 
+/// The load behind a fill. Its token orders it among invalidations, and the clock among holds.
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    pub token: Token,
+    pub began: Millis,
+    pub ended: Millis,
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct History {
     pub known: Barrier,
@@ -51,13 +60,12 @@ pub struct History {
 }
 
 impl History {
-    /// The end of the hold, which may be past; or `None` if a load that began at `since` is too old.
-    pub fn admit(&self, since: u64, now: Millis) -> Option<Millis> {
-        let barrier = self.known.with(self.forgotten);
+    /// The end of the hold, which may be past; or `None` if the load is too old.
+    pub fn admit(&self, load: Load) -> Option<Millis> {
+        let Barrier { stamp, hold_until } = self.known.with(self.forgotten);
         // The end of a hold is a second invalidation.
-        let oldest =
-            if now < barrier.hold_until { barrier.stamp.at } else { barrier.passed_at() as u64 };
-        (since >= oldest).then_some(barrier.hold_until)
+        let spans_the_end = load.began < hold_until && hold_until <= load.ended;
+        (load.token.get() >= stamp.at && !spans_the_end).then_some(hold_until)
     }
 
     /// For an entry from elsewhere. Its row was read at `since`. If it was put aside, at `left_at`,

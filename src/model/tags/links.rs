@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::generation::Generation;
-use super::history::{Barrier, Stamp};
+use super::history::{Barrier, Load, Stamp};
 use super::invalidation::{decode_names, encode_names};
 use super::tables::{TAG_BYTES, Tables};
 use crate::error::Result;
@@ -36,21 +36,20 @@ pub struct Fate {
 }
 
 impl Tags {
-    /// The tags for a fill whose load began at `token`, and the end of their holds, which may be
+    /// The tags for the fill of `load`, and the end of their holds, which may be
     /// past. `None` if one of them has been invalidated since, or may have been.
     #[inline]
     pub fn join<'n>(
         tables: &mut Tables,
         db: i32,
         names: impl Iterator<Item = &'n [u8]>,
-        token: Token,
-        now: Millis,
+        load: Load,
     ) -> Option<(Self, Millis)> {
-        let (table, Stamp { at: since, origin }) = (tables.table_of(db), tables.stamp(token));
+        let (table, Stamp { at: since, origin }) = (tables.table_of(db), tables.stamp(load.token));
         let (mut links, mut hold_until) = (SmallVec::with_capacity(names.size_hint().0), 0);
         for name in names {
             let (generation, history) = tables.join(table, name);
-            hold_until = history.admit(since, now)?.max(hold_until);
+            hold_until = history.admit(load)?.max(hold_until);
             links.push(generation);
         }
         Some((Self { links, since, origin, left_at: 0, ended_by: None }, hold_until))

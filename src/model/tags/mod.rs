@@ -16,6 +16,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+pub use history::Load;
 pub use invalidation::{Invalidation, MOST_TAGS, check_names};
 pub use links::{Fate, Tags};
 pub use tables::Tables;

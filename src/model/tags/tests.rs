@@ -22,7 +22,12 @@ fn fill(
     now: Millis,
     stale_window: Millis,
 ) -> Option<Entry> {
-    let (tags, hold_until) = Tags::join(tables, 0, names.iter().copied(), token(began), now)?;
+    let (tags, hold_until) = Tags::join(
+        tables,
+        0,
+        names.iter().copied(),
+        Load { token: token(began), began, ended: now },
+    )?;
     let fill = Fill { content: Content::Value, ttl: 80, stale_window, took: None };
     Some(Entry::default().filled(now, fill).tagged(tags, hold_until, now))
 }

@@ -39,7 +39,8 @@ impl<'a> From<Str<'a>> for Bytes<'a> {
 const LARGEST_INLINE_BLOCK: usize = 256;
 
 /// Owns `[T][length: u32][bytes]`, or `[T][length: u32][padding][pointer]`. The pointer is to the
-/// bytes or, for a shared value, to the string that holds them.
+/// bytes or, for a shared value, to the string that holds them. In place of no bytes it has one,
+/// which says whether it was counted as an absence or a placeholder.
 pub struct Packed<T: Stored>(NonNull<u8>, PhantomData<T>);
 
 fn allocate(size: usize) -> Result<NonNull<u8>> {
@@ -63,14 +64,17 @@ impl<T: Stored> Packed<T> {
     pub fn new(head: T, bytes: &[u8]) -> Result<Self> {
         let len =
             u32::try_from(bytes.len()).map_err(|_| Error::new("a value must be under 4 GB"))?;
-        let inline = Self::is_inline(bytes.len());
-        let block = allocate(if inline { Self::INLINE + bytes.len() } else { Self::POINTER + 8 })?;
+        let (inline, crowds) = (Self::is_inline(bytes.len()), bytes.is_empty() && head.crowds());
+        let block =
+            allocate(if inline { Self::INLINE + bytes.len().max(1) } else { Self::POINTER + 8 })?;
         // SAFETY: the block is 8-aligned and as large as the layout that is written into it.
         unsafe {
             let copy_to = |target: NonNull<u8>| {
                 ptr::copy_nonoverlapping(bytes.as_ptr(), target.as_ptr(), bytes.len())
             };
-            if inline {
+            if bytes.is_empty() {
+                block.add(Self::INLINE).cast().write(crowds);
+            } else if inline {
                 copy_to(block.add(Self::INLINE));
             } else if is_shared(bytes.len()) {
                 block.add(Self::POINTER).cast().write(OwnedStr::new(bytes));
@@ -83,7 +87,7 @@ impl<T: Stored> Packed<T> {
             block.add(Self::LENGTH).cast().write(len);
             block.cast().write(head);
         }
-        count_in_memory(T::TYPE, bytes.len(), 1);
+        count_in_memory(T::TYPE, crowds, 1);
         Ok(Self(block, PhantomData))
     }
 
@@ -158,24 +162,11 @@ impl<T: Stored> Packed<T> {
         }
     }
 
-    /// For an entry that has lost its value.
-    ///
-    /// # Safety
-    /// As for `drop_value`.
-    pub(super) unsafe fn forget_value(block: *mut c_void) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            count_in_memory(T::TYPE, Self::len(block), -1);
-            Self::drop_value(block);
-        }
-        count_in_memory(T::TYPE, 0, 1);
-    }
-
     /// Frees a long value, and leaves an empty one.
     ///
     /// # Safety
     /// `block` must come from `into_raw` for this `T`, and nothing may borrow it.
-    unsafe fn drop_value(block: *mut c_void) {
+    pub(super) unsafe fn drop_value(block: *mut c_void) {
         // SAFETY: the block owns what it points to, and with no length it points to nothing.
         unsafe {
             if let Some(outside) = Self::outside(block) {
@@ -183,7 +174,10 @@ impl<T: Stored> Packed<T> {
             } else if is_shared(Self::len(block)) {
                 release(block.byte_add(Self::POINTER).cast::<OwnedStr>().read());
             }
-            block.byte_add(Self::LENGTH).cast::<u32>().write(0);
+            if Self::len(block) > 0 {
+                block.byte_add(Self::LENGTH).cast::<u32>().write(0);
+                block.byte_add(Self::INLINE).cast::<bool>().write(false);
+            }
         }
     }
 
@@ -207,7 +201,9 @@ impl<T: Stored> Drop for Packed<T> {
         let block = self.0.as_ptr().cast::<c_void>();
         // SAFETY: we own the block, its head and its value, and use none of them again.
         unsafe {
-            count_in_memory(T::TYPE, Self::len(block), -1);
+            let crowds =
+                Self::len(block) == 0 && block.byte_add(Self::INLINE).cast::<bool>().read();
+            count_in_memory(T::TYPE, crowds, -1);
             Self::drop_value(block);
             block.cast::<T>().drop_in_place();
             api!(RedisModule_Free(block));

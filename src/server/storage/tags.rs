@@ -45,7 +45,8 @@ impl Server<'_> {
     /// Applies it, tells tracking clients and subscribers, and returns what `Tables::invalidate` does.
     pub fn invalidate_tags(&mut self, invalidation: &Invalidation, most_bytes: usize) -> u64 {
         TOKENS.pass(invalidation.token());
-        LAST_INVALIDATION.fetch_max(invalidation.token().millis(), Relaxed);
+        // Not by its stamp: a new primary's clock may be behind the fills that were made here.
+        LAST_INVALIDATION.store(TOKENS.latest().millis(), Relaxed);
         let forgotten = with_tags(|tables| tables.invalidate(self.db(), invalidation, most_bytes));
         for name in &invalidation.names {
             self.signal(&[b"__cguard__:tag:", *name].concat(), Some(c"cguard.tag.invalidate"));
@@ -102,7 +103,7 @@ pub(super) unsafe fn arrive<T: Stored>(block: *mut c_void, db: i32) {
         let Some(entry) = tagged::<T>(block) else { return };
         with_tags(|tables| entry.catch_up(tables, db));
         if !entry.has_value() {
-            Packed::<T>::forget_value(block);
+            Packed::<T>::drop_value(block);
         }
     }
 }

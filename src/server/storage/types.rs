@@ -29,10 +29,10 @@ pub(super) fn handle<T: Stored>() -> *mut raw::RedisModuleType {
 }
 
 #[inline]
-pub(super) fn count_in_memory(of: Type, value_len: usize, change: i64) {
+pub(super) fn count_in_memory(of: Type, crowds: bool, change: i64) {
     match of {
         Type::Filter => FILTERS.fetch_add(change, Relaxed),
-        Type::Entry if value_len == 0 => VALUELESS.fetch_add(change, Relaxed),
+        _ if crowds => VALUELESS.fetch_add(change, Relaxed),
         _ => 0,
     };
 }
