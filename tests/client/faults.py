@@ -41,6 +41,11 @@ def calls(r, command):
     return int(stats.get(f"cmdstat_{command.lower()}", "calls=0").split(",")[0].removeprefix("calls="))
 
 
+def gets(r):
+    """How many reads of one key the server has had."""
+    return calls(r, "cguard.get") + calls(r, "cguard.fetch")
+
+
 def wait_for_waiters(r, count=1):
     wait_until(lambda: r.stats()["waiters"] == count, what=f"{count} waiters")
 

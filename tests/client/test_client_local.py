@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from adapter import PATIENCE, Origin, background, never, outcomes
-from faults import BRIEF, Proxy, calls
+from faults import BRIEF, Proxy, gets
 
 from harness import wait_until
 
@@ -28,20 +28,22 @@ def links(r):
 
 
 def test_a_local_hit_sends_nothing(r, guard):
-    get = guard.cached("k:{n}", local=600)(lambda n: n or None)
+    # Stored before the link is up, so that no invalidation is on its way.
+    r.pipeline(["CGUARD.SET k:1 1 EX 600", "CGUARD.SETNULL k:0"])
+    get = guard.cached("k:{n}", local=600)(lambda n: never())
     wait_until(lambda: get(1) and get.stats.local_hits)
     assert keep(guard, "k:0", lambda: None) is None
-    reads = calls(r, "cguard.get")
+    reads = gets(r)
     assert [get(1), get(0)] == [1, None]
-    assert calls(r, "cguard.get") == reads
+    assert gets(r) == reads
 
 
 def test_it_is_opt_in(r, guard):
     r("SET k 1")
     keep(guard, "k")
-    reads = calls(r, "cguard.get")
+    reads = gets(r)
     guard.get("k", never)
-    assert calls(r, "cguard.get") == reads + 1
+    assert gets(r) == reads + 1
 
 
 def test_never_stale_overrides_the_guards_default(r, app):
@@ -132,15 +134,15 @@ def test_a_reply_that_an_invalidation_overtook_is_not_kept(r, app):
     r("MSET k:1 1 k:mark 1")
     with Proxy(r.server) as proxy, app.guard(proxy, local=600) as guard:
         keep(guard, "k:mark")
-        reads = calls(r, "cguard.get")
+        reads = gets(r)
         proxy.replies_pass.clear()
         overtaken = background(guard.get, "k:1", never)
-        wait_until(lambda: calls(r, "cguard.get") > reads)
+        wait_until(lambda: gets(r) > reads)
         r("SET k:1 2")
         r("SET k:mark 2")
         # Once the mark is asked of the server again, both invalidations have arrived.
         marker = background(wait_until, lambda: guard.get("k:mark", never) == 2)
-        wait_until(lambda: calls(r, "cguard.get") > reads + 1)
+        wait_until(lambda: gets(r) > reads + 1)
         proxy.replies_pass.set()
         assert outcomes([overtaken, marker]) == [1, True]
         assert guard.get("k:1", never) == 2

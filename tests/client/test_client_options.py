@@ -7,7 +7,7 @@ import cguard
 import pytest
 from adapter import PATIENCE, Origin, never
 from cguard._cache.policy import Isolation
-from faults import calls
+from faults import gets
 from support.client import left_of
 
 from harness import wait_until
@@ -106,10 +106,10 @@ def hooked(r):
 def test_a_caller_with_uncommitted_writes_neither_reads_nor_fills(r, hooked):
     r("SET k 1")
     wait_until(lambda: hooked.get("k", never, local=600) and hooked.stats["get"].local_hits)
-    hooked.isolation, reads = Isolation.PRIVATE, calls(r, "cguard.get")
+    hooked.isolation, reads = Isolation.PRIVATE, gets(r)
     assert [hooked.get("k", Origin(2), local=local) for local in (0, 600)] == [2, 2]
     assert hooked.get_many(["k", "cold"], lambda _: {"k": 2}) == {"k": 2, "cold": None}
-    assert (r("KEYS *"), r("GET k"), calls(r, "cguard.get")) == (["k"], "1", reads)
+    assert (r("KEYS *"), r("GET k"), gets(r)) == (["k"], "1", reads)
 
 
 def test_a_caller_in_an_old_snapshot_takes_hits_and_fills_nothing(r, hooked):

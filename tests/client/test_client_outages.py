@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from adapter import PATIENCE, Origin, background, never, outcomes, timed
 from cguard import NotDelivered, Shed, Unavailable
-from faults import BRIEF, Proxy, calls, frozen, wait_for_redis, wait_for_waiters
+from faults import BRIEF, Proxy, calls, frozen, gets, wait_for_redis, wait_for_waiters
 from support.topology import break_snapshots, mend_snapshots, restart
 
 from harness import wait_until
@@ -248,10 +248,10 @@ def test_undelivered_invalidations_are_bounded(r, app):
 
 def test_a_read_whose_reply_is_lost_is_not_sent_again(r, app):
     with Proxy(r.server) as proxy, app.guard(proxy) as guard:
-        proxy.cut_reply_to = b"CGUARD.GET"
+        proxy.cut_reply_to = b"CGUARD.FETCH"
         assert guard.get("k", Origin(), lease=600) == "row"
         wait_for_redis(guard)
-    assert (calls(r, "cguard.get"), r.peek("k").verdict) == (1, "busy")
+    assert (gets(r), r.peek("k").verdict) == (1, "busy")
 
 
 @pytest.mark.parametrize("command", ["LOCK", "RATELIMIT"])

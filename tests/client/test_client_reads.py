@@ -26,6 +26,14 @@ def test_the_first_call_returns_what_hits_return(r, guard):
     assert r.peek("k").value == '{"1":[2,3]}'
 
 
+@pytest.mark.parametrize("options", [{}, {"ahead": False}, {"never_stale": True}, {"lease": 600}], ids=str)
+def test_the_lease_and_the_hit_are_right_whichever_command_is_sent(r, guard, options):
+    r("CONFIG SET cguard.lease 3000")
+    lease_left = guard.get("k", lambda: r.peek("k").ms, **options)
+    assert lease_left == guard.get("k", never, **options) <= 1000 * options.get("lease", 1)
+    assert (lease_left > 1000) == ("lease" in options)
+
+
 def test_a_hit_is_one_command(r, guard):
     r("SET k 7")
     guard.health()

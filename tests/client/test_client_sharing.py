@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 from adapter import PATIENCE, Tasks, background, never, outcomes
-from faults import calls
+from faults import calls, gets
 from network import Network
 
 from harness import wait_until
@@ -63,7 +63,7 @@ def test_a_burst_of_cold_keys_takes_few_leases_ahead_of_their_loads_and_few_conn
     def load(n):
         if not asked:
             r.let_pass(50)
-            asked.append(calls(r, "cguard.get"))
+            asked.append(gets(r))
         return n
 
     async def burst():

@@ -4,7 +4,7 @@ import pytest
 import redis
 from adapter import Origin, background, never, outcomes
 from cguard import NotDelivered
-from faults import BRIEF, Proxy, calls, frozen, wait_for_redis
+from faults import BRIEF, Proxy, frozen, gets, wait_for_redis
 from support.client import left_of
 
 from harness import Cluster, wait_until
@@ -103,15 +103,15 @@ def keep(guard, key):
 
 
 def test_the_local_cache_hears_of_tags_that_the_reader_does_not_know(r, guard):
+    r("CGUARD.SET k:2 1 EX 600 TAGS 1 other")
     for tag in ("first", "second"):
         r("CGUARD.SET k:1 1 EX 600 TAGS 1", tag)
-        r("CGUARD.SET k:2 1 EX 600 TAGS 1 other")
         keep(guard, "k:1")
         keep(guard, "k:2")
         r("CGUARD.TAG.INVALIDATE 1", tag)
         wait_until(lambda: guard.get("k:1", lambda: 2, local=600) == 2)
-    reads = calls(r, "cguard.get")
-    assert (guard.get("k:2", never, local=600), calls(r, "cguard.get")) == (1, reads)
+    reads = gets(r)
+    assert (guard.get("k:2", never, local=600), gets(r)) == (1, reads)
 
 
 def test_its_own_invalidation_reaches_the_local_cache_at_once(r, app):

@@ -9,14 +9,14 @@ import redis.asyncio
 import redis.asyncio.cluster
 from adapter import PATIENCE, Origin, background, never, timed
 from cguard import Shed
-from faults import BRIEF, calls, frozen, wait_for_redis, wait_for_waiters
+from faults import BRIEF, calls, frozen, gets, wait_for_redis, wait_for_waiters
 from network import Network
 from support.client import Client
 
 from harness import Cluster, Sentinels, wait_until
 
 KEYS = [f"k:{n}" for n in range(30)]
-READS = ("get", "get_ro", "mget", "bf.check", "ratelimit")
+READS = ("get", "fetch", "get_ro", "mget", "bf.check", "ratelimit")
 
 
 @pytest.fixture(scope="module")
@@ -204,8 +204,8 @@ def test_a_sentinels_client_reaches_the_primary(sentinels, app):
     with contextlib.closing(Client(sentinels.primary)) as r:
         r.pipeline(["SELECT 2", "FLUSHALL"])
         assert (guard.get("k", Origin()), r.peek("k").value) == ("row", '"row"')
-        before = calls(r, "cguard.get")
-        assert (guard.get("k", never, local=0), calls(r, "cguard.get")) == ("row", before + 1)
+        before = gets(r)
+        assert (guard.get("k", never, local=0), gets(r)) == ("row", before + 1)
         wait_until(lambda: guard.get("k", never) and guard.stats["get"].local_hits)
         r("SET k 2")
         wait_until(lambda: guard.get("k", never) == 2)

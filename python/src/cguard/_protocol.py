@@ -17,7 +17,7 @@ from cguard.errors import ModuleMissing
 
 # Reads
 
-GET, MGET = b"CGUARD.GET", b"CGUARD.MGET"
+GET, MGET, FETCH = b"CGUARD.GET", b"CGUARD.MGET", b"CGUARD.FETCH"
 HIT, STALE, NEGATIVE, FILTERED = b"hit", b"stale", b"negative", b"filtered"
 MISS, BUSY, FAILED, SHED = b"miss", b"busy", b"failed", b"shed"
 
@@ -29,6 +29,11 @@ class Reply(NamedTuple):
     data: bytes | None = None
     token: int = 0
     ms: int = 0
+
+
+def reply_of(raw: Any) -> Reply:
+    """FETCH and a brief MGET send a plain hit as its bare value."""
+    return Reply(HIT, raw) if type(raw) is bytes else Reply(*raw)
 
 
 class Rate(NamedTuple):
@@ -46,26 +51,38 @@ def read_options(lease: float, takes_stale: bool, ahead: bool) -> Command:
 
 
 def read(
-    keys: Sequence[bytes], options: Command, gate: bytes | None, items: Sequence[bytes], budget: Rate | None
+    keys: Sequence[bytes],
+    options: Command,
+    gate: bytes | None,
+    items: Sequence[bytes],
+    budget: Rate | None,
+    brief: bool,
 ) -> Command:
-    """GET for one key, which is quicker and can wait, and MGET for more."""
+    """A `brief` read costs the server less. It cannot wait, and a plain hit does not say how fresh it is."""
+    single = GET
+    if brief and len(keys) == 1 and options[-1] == b"AHEAD":  # FETCH implies that, and a lease of a second.
+        single, options = FETCH, options[2:-1] if float(options[1]) == 1 else options[:-1]
     if gate is not None:
         options = (*options, b"FILTER", gate, *items)
     if budget:
         options = (*options, b"BUDGET", *budget)
-    return (GET, keys[0], *options) if len(keys) == 1 else (MGET, len(keys), *keys, *options)
+    return (
+        (single, keys[0], *options)
+        if len(keys) == 1
+        else (MGET, len(keys), *keys, *options, *(b"BRIEF",) * brief)
+    )
 
 
 def packed_read(options: Command, gate: bytes | None, budget: Rate | None) -> bytes:
     """`read` of one key, ready to send. Its `%` takes the length and bytes of the key, then of any item."""
     blank = b"\0blank\0"
-    packed = pack(read([blank], options, gate, [blank], budget)).replace(b"%", b"%%")
+    packed = pack(read([blank], options, gate, [blank], budget, brief=True)).replace(b"%", b"%%")
     return packed.replace(b"$%d\r\n%b" % (len(blank), blank), b"$%d\r\n%b")
 
 
 def replies_to(command: Command, reply: Any) -> Sequence[Any]:
-    """The reply to `read`, key by key: the fields of a `Reply`, or an error."""
-    return [reply] if command[0] == GET else reply
+    """The reply to `read`, key by key: what `reply_of` takes, or an error."""
+    return reply if command[0] == MGET else [reply]
 
 
 def peek(key: bytes, takes_stale: bool) -> Command:
@@ -306,7 +323,7 @@ def with_wait(command: Command, seconds: float) -> Command:
 
 
 def undo(command: Command, reply: Any) -> Iterator[Command]:
-    if command[0] in (GET, MGET):
+    if command[0] in (GET, MGET, FETCH):
         keys: Any = command[2:] if command[0] == MGET else command[1:]
         for key, one in zip(keys, replies_to(command, reply), strict=False):
             if isinstance(one, list) and one[2]:

@@ -143,9 +143,10 @@ class Guard(CachingGuard[None, Warmed]):
             except CANNOT_LEASE as error:
                 reply = error
             else:
-                if reply[0] == HIT and not reply[2]:
+                is_bare = type(reply) is bytes
+                if is_bare or (reply[0] == HIT and not reply[2]):
                     try:
-                        value = serializer.loads(reply[1])
+                        value = serializer.loads(reply if is_bare else reply[1])
                     except Exception:
                         pass  # The flow deals with it.
                     else:

@@ -17,7 +17,7 @@ from cguard._cache.outbox import Outbox
 from cguard._cache.policy import Isolation
 from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies
 from cguard._cache.watchdog import Watchdog
-from cguard._protocol import FILTERED, HIT, MISS, NEGATIVE, SHED, STALE, Rate, Reply
+from cguard._protocol import FILTERED, HIT, MISS, NEGATIVE, SHED, STALE, Rate, Reply, reply_of
 from cguard._transport import Router, checked
 from cguard.errors import Unavailable
 
@@ -27,7 +27,7 @@ CANNOT_LEASE = (Unavailable, OutOfMemoryError, TryAgainError)
 ANSWERED = (HIT, STALE, NEGATIVE, FILTERED)
 
 RawReplies = dict[bytes, Any]
-"""The fields of each key's `Reply`. Making real ones would double the cost of a batch of hits."""
+"""Each key's reply as the server sent it. Making a `Reply` of each would double the cost of a batch."""
 
 
 class Asker:
@@ -63,7 +63,7 @@ class Asker:
         rest = [key for key in keys if key not in replies] if replies else keys
         asked = await self.accept(read, await self._send(read, self._group(rest), gate, budget, wait))
         if read.leases and (ms := await self.pay(read)):
-            asked |= {key: _shed(Reply(*asked[key]), ms) for key in read.leases if key in asked}
+            asked |= {key: _shed(reply_of(asked[key]), ms) for key in read.leases if key in asked}
             await self._watchdog.release(read.leases)
         return replies | asked if replies else asked
 
@@ -87,8 +87,9 @@ class Asker:
         wait: float | None = None,
     ) -> RawReplies:
         """A key whose command failed has the exception as its reply."""
+        brief = wait is None and not read.policy.local
         commands = [
-            protocol.read(keys, read.policy.read_options, gate, read.items_of(keys), budget)
+            protocol.read(keys, read.policy.read_options, gate, read.items_of(keys), budget, brief)
             for keys in groups
         ]
         try:
@@ -113,6 +114,8 @@ class Asker:
         """Takes up the leases. A server that cannot grant any is asked what it can tell without a write."""
         policy, errors = read.policy, {}
         for key, reply in replies.items():
+            if type(reply) is bytes:
+                continue
             if type(reply) is not list:
                 errors[key] = reply
                 continue

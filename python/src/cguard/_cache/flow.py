@@ -24,7 +24,7 @@ from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies, could_deadlock
 from cguard._cache.settings import log, printable
 from cguard._cache.stats import Stats
 from cguard._cache.turns import NO_TURN
-from cguard._protocol import BUSY, FAILED, FILTERED, HIT, MISS, SHED, Reply
+from cguard._protocol import BUSY, FAILED, FILTERED, HIT, MISS, SHED, Reply, reply_of
 from cguard.errors import Busy, Failed, Refused, SerializationError, Shed, Unavailable
 
 KEYS_AT_ONCE = 5000
@@ -92,16 +92,16 @@ class Flow:
                 replies = await engine.asker.ask(read, keys)
             loads, hits = read.serializer.loads, 0
             for key, reply in replies.items():
-                if reply[0] == HIT and not reply[2]:
+                if type(reply) is bytes:
                     try:
-                        values[names[key]] = loads(reply[1])
+                        values[names[key]] = loads(reply)
                     except Exception:
                         pass
                     else:
                         del names[key]
                         hits += 1
                         continue
-                rest[key] = Reply(*reply)
+                rest[key] = reply_of(reply)
             self._count(HIT, hits)
         return {key: rest[key] for key in names if key in rest}
 
@@ -133,7 +133,7 @@ class Flow:
 
     async def _ask(self, keys: list[bytes]) -> Replies:
         asked = await self._engine.asker.ask(self._read, keys) if keys else {}
-        return {key: Reply(*asked[key]) for key in keys}
+        return {key: reply_of(asked[key]) for key in keys}
 
     async def _replace(self, unreadable: Replies) -> Replies:
         """Discards values that cannot be read, and returns new replies for their keys."""

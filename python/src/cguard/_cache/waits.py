@@ -5,7 +5,7 @@ import time
 from cguard._cache.asker import Asker
 from cguard._cache.flights import Flight, Flights, tick
 from cguard._cache.read import DEGRADED, Read
-from cguard._protocol import BUSY, HIT, MISS, NEGATIVE, Reply
+from cguard._protocol import BUSY, HIT, MISS, NEGATIVE, Reply, reply_of
 from cguard._runtime import Runtime
 
 
@@ -40,7 +40,7 @@ class Waits:
         return await self._ask(read, key, None), None
 
     async def _ask(self, read: Read, key: bytes, wait: float | None) -> Reply:
-        return Reply(*(await self._asker.ask(read, [key], wait))[key])
+        return reply_of((await self._asker.ask(read, [key], wait))[key])
 
     async def _confirm(self, read: Read, key: bytes, flight: Flight) -> Reply | None:
         """Reads again for those who joined after the wait was sent, so that all are woken only once."""
