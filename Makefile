@@ -1,13 +1,14 @@
 # make run [PORT=6380]        build the module, and start a server with it on 127.0.0.1
 # make install                the module, under PREFIX (/usr) and DESTDIR
-# make dist [DIST=dist]       a tarball, a .deb, the client's wheel and their checksums
+# make dist [DIST=dist]       a tarball, a .deb, the clients' packages and their checksums
+# make node                   build the Node.js client, and set up its example
 # make test [ARGS='-k lock']  the Rust tests, then the pytest suite
 # make test-servers           the suite on each supported server, fetched from conda-forge
 # make test-oldest            the client's connections on the oldest redis-py and hiredis
 # make test-valgrind          the module's suite with the server under valgrind
 # make fuzz [SECONDS=60]      fuzz the parsers and the decoders
 # make soak [SECONDS=600]     every command for a long time, watching memory
-# make lint                   formatting, clippy, ruff, the client's layers and mypy
+# make lint                   formatting, clippy, ruff, the client's layers, mypy, Biome and tsc
 # make bench [ARGS=--help]    server CPU and throughput, beside the alternatives
 # make demo                   an incident replayed with and without cguard
 #
@@ -29,12 +30,14 @@ fetched = .servers/$(subst =,-,$(1))/bin/$(firstword $(subst =, ,$(1)))
 BIN := .venv/bin
 VENV := .venv/installed
 MODULE := target/release/libcguard.so
-NODE_MODULES := examples/node/node_modules/.installed
+NODE_MODULES := node/node_modules/.installed
+NODE_CLIENT := node/dist/.built
+EXAMPLE_MODULES := examples/node/node_modules/.installed
 UNCHANGED_MODULES := tests/adoption/unchanged/node_modules/.installed
 
 NEEDS := $(addprefix need-,compiler server python packager node php postgres valgrind fuzzer)
 
-.PHONY: build run install dist test test-servers test-oldest test-valgrind fuzz soak lint format bench demo venv clean $(NEEDS)
+.PHONY: build run install dist test test-servers test-oldest test-valgrind fuzz soak lint format bench demo venv node clean $(NEEDS)
 
 build: need-compiler
 	cargo build --release
@@ -52,10 +55,10 @@ install: $(if $(SUDO_USER),,$(if $(shell command -v cargo),build))
 		echo "Warning: src/ has changed since the last 'make build'." >&2
 	@packaging/install $(MODULE) "$(PREFIX)" "$(DESTDIR)"
 
-dist: need-compiler need-python need-packager
+dist: need-compiler need-python need-packager $(NODE_CLIENT)
 	packaging/dist "$(DIST)"
 
-test: build need-server need-packager need-php need-postgres $(VENV) $(NODE_MODULES) $(UNCHANGED_MODULES)
+test: build need-server need-packager need-php need-postgres $(VENV) node $(UNCHANGED_MODULES)
 	cargo test
 	$(BIN)/pytest --numprocesses 4 $(ARGS)
 
@@ -92,7 +95,7 @@ fuzz: need-compiler need-fuzzer
 soak: build need-server $(VENV)
 	SOAK_SECONDS=$(or $(SECONDS),600) $(BIN)/pytest --capture=no tests/production/test_soak.py
 
-lint: need-compiler $(VENV)
+lint: need-compiler $(VENV) $(NODE_MODULES)
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check fuzz/targets/*.rs
 	cargo clippy --all-targets -- -D warnings
@@ -101,19 +104,25 @@ lint: need-compiler $(VENV)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/mypy --python-version 3.10 python
+	cd node && npm run --silent lint
 
-format: $(VENV)
+format: $(VENV) $(NODE_MODULES)
 	cargo fmt --all
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
+	cd node && npm run --silent format
 
+bench: $(NODE_CLIENT)
 bench demo: build need-server $(VENV)
 	$(BIN)/python -m $@ $(ARGS)
 
 venv: $(VENV)
 
+node: $(NODE_CLIENT) $(EXAMPLE_MODULES)
+
 clean:
-	rm -rf target fuzz/target .venv .servers dist examples/node/node_modules $(dir $(UNCHANGED_MODULES))
+	rm -rf target fuzz/target .venv .servers dist
+	rm -rf $(dir $(NODE_MODULES) $(NODE_CLIENT) $(EXAMPLE_MODULES) $(UNCHANGED_MODULES))
 
 $(VENV): requirements-dev.txt python/pyproject.toml
 	@scripts/install-missing python
@@ -121,14 +130,21 @@ $(VENV): requirements-dev.txt python/pyproject.toml
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
-$(NODE_MODULES): examples/node/package.json
+$(NODE_MODULES): node/package.json node/package-lock.json
 	@scripts/install-missing node
-	cd examples/node && npm install --no-audit --no-fund
+	cd node && npm ci --no-audit --no-fund
 	@touch $@
 
+$(NODE_CLIENT): $(NODE_MODULES) node/tsconfig.json $(wildcard node/src/*)
+	rm -rf node/dist
+	cd node && npm run --silent build
+	@touch $@
+
+$(EXAMPLE_MODULES): examples/node/package.json | $(NODE_CLIENT)
 $(UNCHANGED_MODULES): tests/adoption/unchanged/package.json
+$(EXAMPLE_MODULES) $(UNCHANGED_MODULES):
 	@scripts/install-missing node
-	cd $(<D) && npm install --no-audit --no-fund
+	cd $(@D:/node_modules=) && npm install --no-audit --no-fund
 	@touch $@
 
 $(NEEDS): need-%:

@@ -17,6 +17,7 @@ from bench.catalog import (
     writes,
 )
 from bench.client.calls import CALLS
+from bench.client.node import NODE_HITS
 from bench.client.stampede import STAMPEDES
 from bench.result import Benchmark
 
@@ -49,6 +50,7 @@ CATALOG: list[Benchmark] = [
     *scaling.SCALING,
     waiters.WAKE_UP_SCALING,
     *CALLS,
+    *NODE_HITS,
     *STAMPEDES,
     permits.COLD_CACHE,
     *scenarios.BESIDE_PLAIN,

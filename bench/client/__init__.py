@@ -5,4 +5,5 @@ callers     each call, as an application would write it, on `values`
 calls       what each is compared with; `timing` measures them
 tags        the same for tags and permits
 stampede    many callers of one missing key; `herd` runs them in real processes
+node        a hit through the Node.js client
 """

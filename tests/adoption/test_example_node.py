@@ -18,9 +18,7 @@ def server():
 
 @pytest.fixture
 def stampede(server):
-    assert (EXAMPLE / "node_modules").exists(), "run `make test`, or `npm install` in examples/node"
-    if int(subprocess.check_output(["node", "--print", "parseInt(process.versions.node)"])) < 18:
-        pytest.skip("the redis package needs Node.js 18")
+    assert (EXAMPLE / "node_modules").exists(), "run `make node`"
 
     def stampede(*args):
         environment = {**os.environ, "REDIS_URL": server.url}
@@ -37,6 +35,6 @@ def test_stampede_makes_one_query_and_the_next_makes_none(stampede, args, answer
     assert stampede(*args) == [f"50 x {answer}", "queries: 0"]
 
 
-def test_failed_load_is_not_repeated_by_those_who_waited(server, stampede):
+def test_failing_load_is_tried_a_few_times_for_all_callers(server, stampede):
     server.client().config_set("cguard.backoff", 60)
-    assert stampede("broken") == ["1 x the database is down", "49 x failed", "queries: 1"]
+    assert stampede("broken") == ["50 x the database is down", "queries: 4"]

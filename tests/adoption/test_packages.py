@@ -29,6 +29,25 @@ with cguard.Guard.from_url(sys.argv[1]) as guard:
     print(read(1))
 """
 
+USE_THE_NODE_CLIENT = """
+import { Guard } from "cguard-redis";
+import { Redis } from "ioredis";
+
+const client = new Redis(process.argv[2]!);
+const guard = new Guard(client);
+const rows = ["first", "second"];
+const read = () => guard.get("user:1", async () => ({ name: rows.shift()!, at: new Date() }), { ttl: 60 });
+async function main() {
+  const [first, again] = [await read(), await read()];
+  await guard.invalidate("user:1");
+  console.log(first.name, again.name, (await read()).name, first.at.endsWith("Z"));
+  client.disconnect();
+  // @ts-expect-error A ttl is required.
+  return () => guard.get("user:1", () => 1, {});
+}
+main();
+"""
+
 
 def run(*command, cwd=None, **environment):
     inherited = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "PYTHONPATH", "DESTDIR")}
@@ -188,6 +207,20 @@ def test_client_works_in_a_fresh_venv(source, request, tmp_path):
     with Server() as server:
         printed = run(tmp_path / "venv/bin/python", "-c", USE_THE_CLIENT, server.url, cwd=tmp_path)
     assert printed.split() == ["first", "first", "second"]
+
+
+def test_node_client_works_outside_the_checkout_with_its_types(dist, tmp_path):
+    (tmp_path / "package.json").write_text("{}")
+    pack = only(dist, "*.tgz")
+    run("npm", "install", "--no-audit", "--prefer-offline", pack, "ioredis@6", "@types/node@20", cwd=tmp_path)
+    assert not (tmp_path / "node_modules/redis").exists()
+    for name in ("imports.mts", "requires.cts"):
+        (tmp_path / name).write_text(USE_THE_NODE_CLIENT)
+    options = ["--strict", "--module", "node20", "--types", "node"]
+    run(ROOT / "node/node_modules/.bin/tsc", *options, "imports.mts", "requires.cts", cwd=tmp_path)
+    for name in ("imports.mjs", "requires.cjs"):
+        with Server() as server:
+            assert run("node", name, server.url, cwd=tmp_path).split() == ["first", "first", "second", "true"]
 
 
 def test_packages_say_nothing_of_the_machine_that_built_them(dist, tarball, request):

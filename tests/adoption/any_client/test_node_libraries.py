@@ -1,0 +1,86 @@
+"""The Node.js client on each library, with the options that applications give them."""
+
+import subprocess
+
+import pytest
+from faults import wait_for_waiters
+from remote import NODE, Remote, Thrown, result, results
+
+from harness import Sentinels, wait_until
+
+KEYS = [f"user:{n}" for n in range(30)]
+
+
+@pytest.fixture(params=["ioredis", "redis", "ioredis-5", "redis-5"])
+def client(request):
+    return request.param
+
+
+def test_values_bad_input_and_the_end_of_the_process(r, client):
+    command = ["node", NODE / "test/alone.mjs", client, r.server.url]
+    assert subprocess.check_output(command, text=True, timeout=60) == "done\n"
+
+
+def test_a_wait_leaves_the_applications_connection_free(r, guard):
+    token = r("CGUARD.GET k LEASE 600")[2]
+    (waiter,) = guard.start(["k"], max_load=600)
+    wait_for_waiters(r)
+    assert guard.call("native", method="incr", args=["n"]) == 1
+    assert r.stats()["waiters"] == 1
+    r("CGUARD.SET k 7 EX 60 TOKEN", token)
+    assert result(waiter) == 7
+
+
+@pytest.mark.parametrize("client", ["ioredis", "ioredis-5", "redis"])
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_the_applications_del_reaches_a_prefixed_key(request, connect, on_cluster):
+    place = request.getfixturevalue("cluster") if on_cluster else request.getfixturevalue("r").server
+    guard = connect(place, prefix="app:", enableAutoPipelining=True, lazyConnect=True, stringNumbers=True)
+    assert results(guard.start(KEYS, "old", tags=["t"])) == ["old"] * 30
+    assert int(guard.call("native", method="del", args=[KEYS[0]])) == 1
+    connect(place).invalidate_tags("t")
+    assert results(guard.start(KEYS, "new")) == ["new"] + ["old"] * 29
+
+
+def test_a_cluster_has_waits_and_tags(cluster, connect):
+    guard = connect(cluster)
+    assert results(guard.start(KEYS * 5, "old", tags=["t"])) == ["old"] * 150
+    guard.invalidate_tags("t")
+    assert results(guard.start(KEYS * 5, "new")) == ["new"] * 150
+    assert len(guard.loads) == 60
+
+
+def test_a_guard_starts_and_recovers_without_a_server(start, connect):
+    server = start().server
+    server.kill()
+    guard = connect(server)
+    assert guard.get("k", "direct") == "direct"
+    server.restart()
+    wait_until(lambda: guard.get("k", "first") == guard.get("k", "second"))
+
+
+@pytest.mark.parametrize("client", ["ioredis"])
+def test_closing_delivers_what_is_queued(start, drivers, client):
+    r = start()
+    guard = Remote(drivers(client), r.server)
+    guard.get("k", "old")
+    r("CONFIG SET min-replicas-to-write 1")
+    with pytest.raises(Thrown, match="will replay it"):
+        guard.invalidate("k")
+    r("CONFIG SET min-replicas-to-write 0")
+    guard.call("close")
+    assert r("EXISTS k") == 0
+    wait_until(lambda: len(r.server.client().client_list()) <= 3)
+
+
+@pytest.mark.parametrize("client", ["ioredis"])
+def test_ioredis_follows_a_sentinels_failover(connect):
+    with Sentinels() as group:
+        sentinels = [{"host": host, "port": port} for host, port in group.addresses]
+        guard = connect(group.sentinel, sentinels=sentinels, name=group.SERVICE)
+        assert guard.get("k", "old") == "old"
+        (heir,) = group.replicas
+        group.hand_over(heir)
+        wait_until(lambda: guard.get("later", "row") and heir.client().exists("later"))
+        guard.invalidate("k")
+        assert guard.get("k", "new") == "new"
