@@ -9,7 +9,7 @@ import redis
 from redis.crc import key_slot
 from support.client import Between, Client
 from support.protect import counters, protect, store_due, teach_load_time
-from support.topology import catch_up, follow, restart
+from support.topology import catch_up, follow, move_atomically, restart
 
 from harness import Cluster, wait_until
 from harness.server import HOST
@@ -92,16 +92,20 @@ def test_rules_go_on_working_through_a_failover(clock, start):
     assert contents(old) == contents(new)
 
 
+def assert_released(waiter):
+    """Most servers end every blocked command with an error of their own, before the module hears of it."""
+    try:
+        assert waiter.receive() is None
+    except redis.ResponseError as error:
+        assert "UNBLOCKED" in str(error)
+
+
 def test_waiter_on_a_demoted_primary_is_released(start):
     r, other = start("--cguard.protect", "* WAIT 60", "--cguard.lease", 600), start()
     r("GET k")
     waiter = r.waiter("GET k")
     follow(r, other)
-    # The server itself ends every blocked command with this error, before the module hears of it.
-    try:
-        assert waiter.receive() is None
-    except redis.ResponseError as error:
-        assert "UNBLOCKED" in str(error)
+    assert_released(waiter)
     assert r.stats()["waiters"] == 0
 
 
@@ -117,7 +121,7 @@ def test_cluster_redirects_as_it_would_while_a_slot_moves():
         for command in ("MGET k j", "DEL {k}open j", "MSET {k}open v j v"):
             assert source.error(command).startswith("CROSSSLOT")
 
-        source.pipeline(["GET k", "SETEX k 90000 v", "GET {k}cold"])
+        source.pipeline(["GET k", "SETEX k 90000 v", "SET {k}j v", "GET {k}cold"])
         waiter = source.waiter("GET {k}cold")
         cluster.begin_move(slot, owner, other)
         assert source("GET k") == "v"
@@ -126,12 +130,55 @@ def test_cluster_redirects_as_it_would_while_a_slot_moves():
         assert source.error("MGET k {k}cold").startswith(("TRYAGAIN", "ASK"))
         asked = ["ASKING", "GET {k}cold", "ASKING", "SET {k}cold v NX EX 900", "ASKING", "TTL {k}cold"]
         assert target.pipeline(asked)[1::2] == [None, "OK", Between(800, 900)]
+        # Unlike the native command: the server checks the slot again for the module's inner call.
+        assert isinstance(source.multi("DEL {k}j", "SETNX {k}j v")[1], redis.exceptions.TryAgainError)
         cluster.move_keys(slot, owner, other)
         cluster.end_move(slot, owner, other)
         protect(source, "*")
         assert waiter.receive() is None
         assert source.error("SETEX {k}open 900 v").startswith("MOVED")
         assert target("MGET k {k}cold") == ["v", "v"]
+
+
+@contextlib.contextmanager
+def clients(*servers):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(contextlib.closing(Client(server))) for server in servers]
+
+
+def test_slot_that_moves_atomically_keeps_every_write(r):
+    if r.asks_commands_for_keys():
+        pytest.skip("this server has no atomic slot migration")
+    with Cluster(*RULE, primaries=2) as cluster:
+        owner = cluster.owner("k")
+        with clients(owner, *set(cluster.primaries) - {owner}) as (source, target):
+            expiries, numbers = {}, itertools.count()
+            source.pipeline([f"SET {{k}}bulk{n} v" for n in range(2000)])
+
+            def write():
+                """The target sees these in its stream, where `SETNX` is renamed too."""
+                key = f"{{k}}{next(numbers)}"
+                steps = [f"GET {key}", f"SETEX {key} 90000 v", f"SETNX {key}nx v", f"PEXPIRETIME {key}"]
+                with contextlib.suppress(redis.ResponseError):
+                    expiries.update({key: source.multi(*steps)[-1], f"{key}nx": -1})
+
+            move_atomically(cluster, source, target, write)
+            assert expiries
+            assert {key: target("PEXPIRETIME", key) for key in expiries} == expiries
+
+
+def test_cluster_replica_serves_reads_and_takes_over():
+    options = ("--cguard.protect", "* WAIT 60", "--cguard.lease", 600)
+    with Cluster(*options, primaries=1, replicas=1) as cluster, clients(*cluster.servers) as (old, new):
+        old.pipeline(["GET k", "SETEX k 90000 v", "GET {k}cold"])
+        catch_up(new, old)
+        assert new.error("GET k").startswith("MOVED")
+        assert new.pipeline(["READONLY", "GET k"]) == ["OK", "v"]
+        waiter = old.waiter("GET {k}cold")
+        new("CLUSTER FAILOVER TAKEOVER")
+        assert_released(waiter)
+        assert new.pipeline(["GET {k}cold", "SET {k}cold v NX", "GET {k}cold"]) == [None, "OK", "v"]
+        assert counters(new) == {"hits": 2, "misses": 1, "fills": 1}
 
 
 @pytest.mark.parametrize("topology", ["standalone", "cluster"])
