@@ -246,6 +246,19 @@ def test_long_load_is_not_refused_for_another_tags_invalidation(start):
     assert r.fill("k", "v", token, "EX 600 TAGS 1 x") == 1
 
 
+def test_eviction_gets_the_memory_of_tags_back_at_once(start):
+    r = start("--maxmemory-policy", "allkeys-lru")
+    r.pipeline(
+        [
+            ("CGUARD.SET", n, "v" * 1000, "EX", 600, "TAGS", 10, *range(n * 10, n * 10 + 10))
+            for n in range(2000)
+        ]
+    )
+    r("CONFIG SET maxmemory", r.info("memory")["used_memory"] * 4 // 5)
+    wait_until(lambda: r("SET any v") and r.info("stats")["current_eviction_exceeded_time"] == 0)
+    assert 1300 < r("DBSIZE") < 2000
+
+
 def test_tags_count_in_memory_usage(r):
     r("CGUARD.SET a v EX 600")
     store(r, "b", "x" * 1000, value="v")

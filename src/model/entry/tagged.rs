@@ -1,6 +1,7 @@
 //! How an entry follows the invalidations of its tags.
 
 use super::{Content, Entry};
+use crate::model::stored::Stored;
 use crate::model::tags::{Fate, Tables, Tags};
 use crate::model::time::{Millis, NEVER};
 use crate::model::token::Token;
@@ -66,7 +67,14 @@ impl Entry {
     }
 
     fn apply_invalidations(&mut self, tables: &mut Tables, db: Option<i32>) {
-        let Some(fate) = self.tags_mut().and_then(|tags| tags.catch_up(tables, db)) else { return };
+        let read_at = self
+            .filling
+            .at()
+            .filter(|_| self.has_value())
+            .map(|at| at - self.filling.took().unwrap_or(0));
+        let Some(fate) = self.tags_mut().and_then(|tags| tags.catch_up(tables, db, read_at)) else {
+            return;
+        };
         let Fate { first_at, last_at, soft, hold_until } = fate;
         // The first opened the stale window, and those in between changed nothing that the last does not.
         for (at, hold) in

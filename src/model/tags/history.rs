@@ -68,8 +68,15 @@ impl History {
         (load.token.get() >= stamp.at && !spans_the_end).then_some(hold_until)
     }
 
-    /// For an entry from elsewhere. Its row was read at `since`. If it was put aside, at `left_at`,
-    /// it knows of the invalidations up to then.
+    /// For a value from another server, whose row was read at `read`. A `SOFT` there may have
+    /// overtaken a hard invalidation that had reached only this server.
+    pub fn may_have_ended(&self, read: Stamp) -> bool {
+        let hard = Stamp { at: self.last_hard, ..self.known.stamp };
+        hard.origin != read.origin && hard.may_follow(read, SKEW)
+    }
+
+    /// For an entry from elsewhere, which shows the invalidations up to `since`. If it was put
+    /// aside, at `left_at`, there was none in between.
     pub fn may_have_missed(&self, since: Stamp, left_at: Option<u64>) -> bool {
         self.known.stamp.may_follow(since, SKEW)
             || left_at

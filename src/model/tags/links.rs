@@ -78,14 +78,20 @@ impl Tags {
     }
 
     /// Finds out what has happened to the entry, which is now in `db`. Where that is not known, an
-    /// entry that has left its key may be in any.
-    pub fn catch_up(&mut self, tables: &mut Tables, db: Option<i32>) -> Option<Fate> {
+    /// entry that has left its key may be in any. `read_at` is when its value's load began.
+    pub fn catch_up(
+        &mut self,
+        tables: &mut Tables,
+        db: Option<i32>,
+        read_at: Option<Millis>,
+    ) -> Option<Fate> {
         let since = Stamp { at: self.since, origin: self.origin };
         let places = match db.map(|db| tables.table_of(db)) {
             Some(table) => table..table + 1,
             None if self.has_left() => tables.all(),
             None => 0..0,
         };
+        let read = read_at.map(|at| Stamp { at: at.max(0) as u64 * 1000, ..since });
         let left_at = Some(self.left_at).filter(|&at| at != 0);
         let (mut first, mut all, mut soft) = (None, Barrier { stamp: since, hold_until: 0 }, true);
         for (position, link) in (0..).zip(&self.links) {
@@ -104,7 +110,9 @@ impl Tags {
             }
             for table in places.clone().filter(|&table| link.table() != Some(table)) {
                 let history = tables.history(table, &link.name);
-                if history.may_have_missed(since, left_at) {
+                if history.may_have_missed(since, left_at)
+                    || read.is_some_and(|read| history.may_have_ended(read))
+                {
                     hit(history.known.stamp.at, history.known, false);
                 }
             }

@@ -135,8 +135,6 @@ impl Tables {
         }
         let generation = Generation::new(slot.name.clone(), Some(home.clone()));
         slot.current = Arc::downgrade(&generation);
-        // Whoever makes a generation clears one away, so that a flood of tags cannot outrun `tidy`.
-        self.take_released();
         (generation, history)
     }
 
@@ -193,7 +191,8 @@ impl Tables {
         self.take_released() || self.forget_one_before(oldest_load * 1000)
     }
 
-    fn take_released(&mut self) -> bool {
+    /// Frees one tag whose last entry has gone, if there is one.
+    pub fn take_released(&mut self) -> bool {
         let Ok((table, name)) = self.released.1.try_recv() else { return false };
         let id = self.id(table, &name);
         drop(name);

@@ -87,6 +87,21 @@ fn an_entry_from_another_server_must_be_newer_by_the_clocks_skew() {
     assert_eq!(survives, [false, false, true]);
 }
 
+#[test]
+fn a_soft_invalidation_at_the_source_hides_no_hard_one_at_the_target() {
+    let (source, target) = (&mut Tables::new(1), &mut Tables::new(2));
+    let entry = fill(source, &[b"a", b"b"], 1000, 1000, NEVER).unwrap();
+    invalidate(target, b"a", 2000, ROOMY);
+    let mut soft = source.invalidation(token(5000), vec![b"b"]);
+    soft.soft = true;
+    source.invalidate(0, &soft, ROOMY);
+    let mut arrived =
+        Entry::from_bytes(&entry.to_save(source, Some(token(5000))).to_bytes()).unwrap();
+    assert!(arrived.has_value());
+    arrived.catch_up(target, 0);
+    assert!(!arrived.has_value());
+}
+
 #[derive(Debug, Clone)]
 enum Step {
     Fill(usize, Vec<&'static [u8]>, Millis),

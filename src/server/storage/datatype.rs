@@ -199,7 +199,7 @@ unsafe extern "C" fn mem_usage<T: Stored>(block: *const c_void) -> usize {
 /// May run on the server's lazy-free thread, which is why stored types are `Send`.
 unsafe extern "C" fn free<T: Stored>(block: *mut c_void) {
     // SAFETY: the server gives up a value of this type.
-    contained(|| drop(unsafe { Packed::<T>::from_raw(block) }));
+    contained(|| unsafe { tags::free::<T>(block) });
 }
 
 /// Above 64, which is a megabyte here, the server may free a value in the background. A user's

@@ -28,10 +28,14 @@ pub fn is_shared(len: usize) -> bool {
     len >= SMALLEST.load(Relaxed)
 }
 
+pub fn is_main_thread() -> bool {
+    // SAFETY: the call has no arguments.
+    MAIN_THREAD.get() == Some(&unsafe { libc::pthread_self() })
+}
+
 /// A string's count of references is not atomic, so only the main thread may let go of one.
 pub fn release(string: OwnedStr) {
-    // SAFETY: the call has no arguments.
-    if MAIN_THREAD.get() != Some(&unsafe { libc::pthread_self() }) {
+    if !is_main_thread() {
         lock(&ORPHANS).push(string);
     }
 }

@@ -10,6 +10,7 @@ use std::sync::{LazyLock, Mutex};
 
 use super::closed::{Closed, of_module};
 use super::packed::Packed;
+use super::shared::is_main_thread;
 use super::trust::is_syncing;
 use crate::model::entry::Entry;
 use crate::model::stored::{Stored, Type};
@@ -142,6 +143,22 @@ pub(super) unsafe fn leave<T: Stored>(block: *mut c_void, db: i32) {
             arrive::<T>(block, db);
         }
         tagged::<T>(block).into_iter().for_each(|entry| entry.leave(Some(TOKENS.latest())));
+    }
+}
+
+/// Frees a value, and at once the tags that only it carried. A server that evicts goes on until
+/// it sees the memory come back.
+///
+/// # Safety
+/// As for `Packed::from_raw`.
+pub(super) unsafe fn free<T: Stored>(block: *mut c_void) {
+    // SAFETY: passed on from the caller.
+    let tags =
+        unsafe { tagged::<T>(block) }.and_then(|it| it.tags()).map_or(0, |it| it.names().len());
+    // SAFETY: as above.
+    drop(unsafe { Packed::<T>::from_raw(block) });
+    if tags > 0 && is_main_thread() {
+        with_tags(|tables| (0..tags).all(|_| tables.take_released()));
     }
 }
 

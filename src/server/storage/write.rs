@@ -12,6 +12,7 @@ use super::closed::{
 };
 use super::key::{Key, view};
 use super::packed::Packed;
+use super::tags;
 use super::types::handle;
 use crate::error::{Error, Result};
 use crate::model::effect::Effect;
@@ -122,7 +123,7 @@ impl<'k> WriteKey<'k> {
         unsafe {
             if self.block::<T>().is_some() {
                 must(api!(RedisModule_ModuleTypeReplaceValue(raw, handle::<T>(), block, &mut old)));
-                drop(Packed::<T>::from_raw(old));
+                tags::free::<T>(old);
             } else {
                 self.replaced_text = self.type_number() == raw::REDISMODULE_KEYTYPE_STRING;
                 self.keeping_frequency(|| {
