@@ -4,8 +4,6 @@ import pytest
 import redis
 from support.protect import counters, protect, rules, store_due
 
-from harness import wait_until
-
 BY_NAME = "on nopass ~user:* +get +setex +hello"
 
 
@@ -88,12 +86,17 @@ def test_user_who_lacks_the_grant_keeps_native_commands_and_is_reported(start, w
     assert "'app'" not in str(r("CGUARD.HEALTH"))
 
 
-def test_change_that_a_transaction_held_back_is_found(start):
-    r = start("--cguard.protect", "user:*")
-    r.pipeline(["MULTI", f"ACL SETUSER app {BY_NAME}"])
-    r.peer()("PING")
-    r("EXEC")
-    wait_until(lambda: "'app'" in r.server.log())
+@pytest.mark.parametrize("held_by", ["transaction", "pause"])
+def test_change_that_was_held_back_counts_as_soon_as_it_runs(start, held_by):
+    r = start("--cguard.protect", "*")
+    app = log_in(r, "app", "on nopass ~* +@all")
+    if held_by == "transaction":
+        r.pipeline(["MULTI", "ACL SETUSER app -get"])
+        app.let_pass(150)
+        r("EXEC")
+    else:
+        r.pipeline(["CLIENT PAUSE 250 ALL", "ACL SETUSER app -get"])
+    assert app.error("GET k").startswith("NOPERM")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@
 //! only the stand-in. Writes are always run as the caller. That would be too slow for reads, so they
 //! are checked only while an audit of all users has not shown that there is no need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::with_protector;
@@ -21,6 +21,10 @@ const PERIOD_PER_USER: Duration = Duration::from_millis(100);
 /// Anybody can cause an audit, so audits get only this part of the server's time, after a burst.
 const TIME_SHARE: u32 = 50;
 const BURST: Duration = Duration::from_secs(10);
+
+const CHANGERS: usize = 64;
+/// Redis 7.0 does not say whose `EXEC` it is, so there all are suspect for this long after a change.
+const LONGEST_TRANSACTION: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Audit {
@@ -40,6 +44,10 @@ struct State {
     due: Option<Instant>,
     /// When the time that audits have taken is paid for.
     paid_at: Option<Instant>,
+    /// The last clients to send an ACL change, and when. It may still be queued in a transaction.
+    changers: VecDeque<(Option<u64>, Instant)>,
+    /// Whether the last audit fell in a pause, which may be holding a change back.
+    paused: bool,
 }
 
 static STATE: Exclusive<State> = Exclusive::new(State {
@@ -51,6 +59,8 @@ static STATE: Exclusive<State> = Exclusive::new(State {
     },
     due: None,
     paid_at: None,
+    changers: VecDeque::new(),
+    paused: false,
 });
 
 impl Audit {
@@ -125,6 +135,27 @@ pub fn complaints() -> Vec<String> {
     STATE.with(|state| state.audit.complaints().into_iter().collect())
 }
 
+/// Before `ACL SETUSER` and its like, which may run now or only be queued.
+#[cold]
+pub fn note_acl_change(incoming: &Incoming) {
+    STATE.with(|state| {
+        let client = incoming.client();
+        state.changers.retain(|&(other, _)| other != client);
+        state.changers.push_front((client, Instant::now()));
+        state.changers.truncate(CHANGERS);
+    });
+    with_own_server(|server| users_may_change(server));
+}
+
+pub fn note_exec(incoming: &Incoming) {
+    let may_hold_change = |&(client, at): &(Option<u64>, Instant)| {
+        client == incoming.client() && (client.is_some() || at.elapsed() < LONGEST_TRANSACTION)
+    };
+    if STATE.with(|state| state.changers.iter().any(may_hold_change)) {
+        with_own_server(|server| users_may_change(server));
+    }
+}
+
 /// Before a command that may change a user. The audit follows it, before its reply is sent.
 pub fn users_may_change(server: &Server) {
     if STATE.with(|state| state.due.take().is_some() || state.paid_at.is_none()) {
@@ -142,6 +173,11 @@ pub fn tick(server: &mut Server) {
     if !is_due {
         return;
     }
+    // A pause's commands run only after its end, so one more audit must follow that.
+    let held_back = STATE.with(|state| {
+        let paused = state.due.is_none() && server.writes_are_paused();
+        std::mem::replace(&mut state.paused, paused) || paused
+    });
     let in_force = with_protector(|protector| protector.rules().any_active()) == Some(true);
     let users = in_force.then(|| server.acl_list()).flatten();
     if STATE.with(|state| users.is_none_or(|users| users != state.audit.users)) {
@@ -151,7 +187,7 @@ pub fn tick(server: &mut Server) {
     STATE.with(|state| {
         let unpaid_since = state.paid_at.map_or(start, |at| at.max(start));
         state.paid_at = Some(unpaid_since + TIME_SHARE * start.elapsed());
-        state.due = Some(start + state.audit.period());
+        state.due = (!held_back).then(|| start + state.audit.period());
     });
 }
 

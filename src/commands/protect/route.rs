@@ -28,7 +28,9 @@ impl Interceptor for Router {
         } else if is(name, "acl")
             && ["setuser", "load", "deluser"].iter().any(|it| is(incoming.word(1), it))
         {
-            with_own_server(|server| access::users_may_change(server));
+            access::note_acl_change(incoming);
+        } else if is(name, "exec") {
+            access::note_exec(incoming);
         }
     }
 }

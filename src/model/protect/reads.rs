@@ -1,6 +1,6 @@
 //! What a rule does to a read: early refresh, and waiting for another reader's load.
 
-use super::loads::{Load, Version};
+use super::loads::{Load, Record, Version};
 use super::{Protector, RuleId, Visit};
 use crate::model::time::Millis;
 
@@ -25,35 +25,29 @@ impl Protector {
         expires_at: Millis,
         may_be_picked: impl FnOnce() -> bool,
     ) -> bool {
-        let picked =
-            self.protects(visit.rule) && self.pick(visit, value, expires_at, may_be_picked);
+        let picked = self.protects(visit.rule)
+            && self.due(visit, expires_at).filter(|_| may_be_picked()).is_some_and(|mut record| {
+                let load = record.load.get_or_insert(Load::new(visit.now));
+                load.last_nil = visit.now;
+                load.replaces = Some(Version { expires_at, digest: self.digest(value) });
+                self.store(visit, self.hash(visit.name), record)
+            });
         let counters = self.counters(visit);
         *if picked { &mut counters.early_refreshes } else { &mut counters.hits } += 1;
         picked
     }
 
-    fn pick(
-        &mut self,
-        visit: Visit,
-        value: &[u8],
-        expires_at: Millis,
-        may_be_picked: impl FnOnce() -> bool,
-    ) -> bool {
+    /// The key's record, if it is time to pick a reader.
+    fn due(&mut self, visit: Visit, expires_at: Millis) -> Option<Record> {
         let (name, now) = (self.hash(visit.name), visit.now);
         let lead = self.lead(visit.rule, name);
         if expires_at - now > lead {
-            return false;
+            return None;
         }
-        let mut record = self.record(visit, name, Some(expires_at));
+        let record = self.record(visit, name, Some(expires_at));
         // A reader gets half the lead to write, which leaves the other half to a second one.
         let under_way = record.load.is_some_and(|load| now <= load.last_nil + lead / 2);
-        if under_way || now < record.rests_until || !may_be_picked() {
-            return false;
-        }
-        let load = record.load.get_or_insert(Load::new(now));
-        load.last_nil = now;
-        load.replaces = Some(Version { expires_at, digest: self.digest(value) });
-        self.store(visit, name, record)
+        (!under_way && now >= record.rests_until).then_some(record)
     }
 
     /// Counts a nil for a key that has no value, and opens its load.

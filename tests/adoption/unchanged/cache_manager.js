@@ -27,7 +27,7 @@ for await (const line of createInterface({ input: process.stdin })) {
       console.log("loading");
       return finished;
     };
-    caches.forEach((cache) => read(cache, load).then(console.log));
+    for (const cache of caches) read(cache, load).then(console.log);
   } else {
     finishLoads("row");
   }
