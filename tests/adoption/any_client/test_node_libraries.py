@@ -1,12 +1,16 @@
 """The Node.js client on each library, with the options that applications give them."""
 
+import contextlib
+import socket
 import subprocess
 
 import pytest
 from faults import wait_for_waiters
+from network import Network
 from remote import NODE, Remote, Thrown, result, results
 
 from harness import Sentinels, wait_until
+from harness.server import HOST
 
 KEYS = [f"user:{n}" for n in range(30)]
 
@@ -48,6 +52,30 @@ def test_a_cluster_has_waits_and_tags(cluster, connect):
     guard.invalidate_tags("t")
     assert results(guard.start(KEYS * 5, "new")) == ["new"] * 150
     assert len(guard.loads) == 60
+
+
+def test_the_clients_map_of_node_addresses_is_followed(cluster, connect, client):
+    with contextlib.ExitStack() as stack:
+        networks = [stack.enter_context(Network(server)) for server in cluster.servers]
+        addresses = {f"{HOST}:{net.server.port}": {"host": HOST, "port": net.port} for net in networks}
+        guard = connect(cluster, **{"natMap" if "ioredis" in client else "nodeAddressMap": addresses})
+        row = "x" * 10_000
+        assert results(guard.start(KEYS, row)) == [row] * 30
+        assert all(network.delivered > len(row) for network in networks)
+
+
+def test_tls_is_kept(start, connect, client, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:{HOST}"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    r = start("--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no")
+    with socket.create_server((HOST, 0)) as unused:
+        port = unused.getsockname()[1]
+    r("CONFIG SET tls-port", port)
+    options = {"tls" if "ioredis" in client else "socket": {"ca": certificate.read_text()}}
+    guard = connect(r.server, url=f"rediss://{HOST}:{port}/2", **options)
+    assert [guard.get("k", "first"), guard.get("k", "second")] == ["first", "first"]
+    assert "db2" in r.info("keyspace")
 
 
 def test_a_guard_starts_and_recovers_without_a_server(start, connect):
