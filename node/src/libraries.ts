@@ -81,7 +81,12 @@ function ioredis(client: Redis | Cluster): Library {
     let cause: unknown;
     copy.on("error", (error) => (cause = error));
     signal.addEventListener("abort", close);
-    await copy.connect().catch((error) => Promise.reject(cause ?? error));
+    await copy.connect().catch((error) => (cause ??= error));
+    await copy.ping().catch(() => {}); // Version 5 is ready before its login has been answered.
+    if (cause) {
+      close();
+      throw cause;
+    }
     const stream = copy.stream.unref();
     const flush = () => stream.uncork();
     return {

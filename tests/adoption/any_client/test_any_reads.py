@@ -2,7 +2,7 @@
 
 import pytest
 from faults import calls
-from remote import Thrown, asked, result
+from remote import DRIVERS, Thrown, asked, result
 from support.client import left_of
 
 from harness import wait_until
@@ -117,6 +117,7 @@ def test_a_mistake_is_not_taken_for_an_outage(r, start, connect, guard):
         connect(start(module=False).server).get("k", ROW)
 
 
+@pytest.mark.parametrize("client", DRIVERS)
 def test_the_login_and_the_database_are_kept(start, connect):
     r = start()
     r("ACL SETUSER app on >secret ~* +@all")

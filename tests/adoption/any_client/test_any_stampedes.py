@@ -110,6 +110,21 @@ def test_a_read_after_an_invalidation_never_gets_an_older_load(r, connect, guard
     assert guard.get("k", "newer") == "new"
 
 
+def test_a_refused_fill_answers_an_earlier_waiter_but_not_those_who_follow_it(r, connect, guard):
+    token, other = r("CGUARD.GET k LEASE 60")[2], connect(r.server)
+    other.start(["k"], tags=["t"])
+    wait_for_waiters(r, 1)
+    early = guard.start(["k"], "new")
+    wait_for_waiters(r, 2)
+    r("CGUARD.UNLOCK k", token)
+    old = other.load()
+    other.invalidate_tags("t")
+    late = join(r, guard, ["k"] * 5, "new")
+    guard.get("barrier", 1)  # The late callers have had their first replies.
+    old.end("old")
+    assert results(early + late) == ["old"] + ["new"] * 5
+
+
 @pytest.mark.parametrize("client", ["ioredis", "redis"])
 @pytest.mark.parametrize("python_loads", [False, True])
 def test_python_and_node_share_keys_loads_and_tags(r, connect, python_loads):
