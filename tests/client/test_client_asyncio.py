@@ -184,3 +184,16 @@ def test_closing_ends_every_task_and_gives_back_the_leases_of_refreshes(r, app):
     guard.close()
     assert app.run(lambda: asyncio.all_tasks() - {asyncio.current_task()}) == set()
     assert all(r.get(key).token for key in ("running", "queued"))
+
+
+def test_background_work_does_not_come_from_the_loops_task_factory(r, app, guard):
+    """An eager one, as Python 3.12 has, would start the work while the guard holds a lock that it needs."""
+    made = []
+
+    def factory(loop, coroutine, **options):
+        made.append(task := asyncio.Task(coroutine, loop=loop, **options))
+        return task
+
+    app.loop.set_task_factory(factory)
+    assert guard.get("k", Origin()) == "row"
+    assert made and not [task for task in made if task.get_name().startswith("cguard-")]

@@ -107,7 +107,8 @@ class Tasks:
         return (await asyncio.get_running_loop().create_connection(make, sock=sock, **options))[1]
 
     def spawn(self, job: Job, name: str) -> None:
-        task = asyncio.create_task(job(), name=f"cguard-{name}")
+        """Not by the loop's task factory: an eager one would start the job inside its caller's lock."""
+        task = asyncio.Task(job(), name=f"cguard-{name}")
         self._running.add(task)
         task.add_done_callback(self._running.discard)
 
