@@ -1,12 +1,15 @@
 """By default a caller gets a value or its loader's exception, as plain cache-aside would give it."""
 
 import contextlib
+import gc
 import itertools
 import os
 import signal
 import time
+import weakref
 from pathlib import Path
 
+import cguard
 import pytest
 from adapter import PATIENCE, Origin, background, never, outcomes
 from cguard import NotDelivered
@@ -59,6 +62,41 @@ def test_a_load_that_works_ends_the_replay_of_its_functions_exceptions(r, guard)
     with pytest.raises(OSError):
         guard.get("k", Origin(OSError()))
     assert [guard.get(key, Origin()) for key in ("other", "k")] == ["row"] * 2
+
+
+def read_missing_rows(guard, keys):
+    """Returns the connections that the loaders opened, and that something still refers to."""
+
+    class Connection:
+        pass
+
+    def load():
+        connection = Connection()
+        connections.add(connection)
+        raise NotFound(status=404)
+
+    connections = weakref.WeakSet()
+    for key in keys:
+        with contextlib.suppress(NotFound):
+            guard.get(key, load)
+    return connections
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_loaders_connection_goes_with_its_exception_and_needs_no_collection(start, is_full):
+    r = start("--maxmemory", str(int(is_full)))
+    with cguard.Guard.from_url(r.server.url, cguard.Settings(timeout=PATIENCE), ttl=600) as guard:
+        gc.disable()
+        try:
+            assert not read_missing_rows(guard, "abcdefgh")
+        finally:
+            gc.enable()
+
+
+def test_an_exception_is_not_kept_after_its_backoff(r, guard):
+    r("CONFIG SET cguard.backoff 0.2")
+    connections = read_missing_rows(guard, "kkkkk")
+    wait_until(lambda: (gc.collect(), not connections)[1])
 
 
 def test_waiters_do_not_load_one_after_another_when_the_server_is_full(start, app):

@@ -45,3 +45,4 @@ class Engine:
         self.watchdog.close()
         await self.router.close()
         self.local.clear()
+        self.loader.failures.clear()

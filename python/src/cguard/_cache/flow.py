@@ -166,6 +166,7 @@ class Flow:
         """Waits for one key, since the others usually belong to the same load."""
         engine, (key, *others) = self._engine, busy
         engine.loader.refuse_recursion(busy)
+        self._read.has_waited = True
         reply, flight = await engine.waits.wait(self._read, key, self._deadline or 0)
         self._led = (key, flight) if flight else None
         return {key: reply} | await self._ask(others)
@@ -184,7 +185,9 @@ class Flow:
             loaded = await engine.loader.fill(read)
         except Exception as error:
             self._finish_flight({})
-            return await self._serve_stale_or_raise(missing, error)
+            if await self._serves_stale_despite(missing, error):
+                return None
+            raise
         self._finish_flight(loaded or {})
         if loaded is None:
             await self._refuse(missing, NO_TURN)
@@ -212,7 +215,8 @@ class Flow:
                     if refusal := await self._engine.unleased.load(self._read, keys, unserved[keys[0]]):
                         await self._refuse(keys, refusal)
                 except Exception as error:
-                    await self._serve_stale_or_raise(keys, error)
+                    if not await self._serves_stale_despite(keys, error):
+                        raise
 
     def _loads_despite(self, verdict: bytes) -> bool:
         """A caller is refused only if it has set an option that asks for that."""
@@ -235,10 +239,12 @@ class Flow:
             key for key, reply in found.items() if reply.verdict in ANSWERED and read.serve(key, reply.data)
         }
 
-    async def _serve_stale_or_raise(self, keys: Sequence[bytes], error: Exception) -> None:
+    async def _serves_stale_despite(self, keys: Sequence[bytes], error: Exception) -> bool:
+        """Raising `error` here would make a cycle, which keeps the loader's variables alive."""
         if isinstance(error, SerializationError) or len(await self._serve_stale(keys)) < len(keys):
-            raise error
+            return False
         log.error("could not load %r; serving its stale value", printable(keys[0]), exc_info=error)
+        return True
 
     async def _audit(self, key: bytes) -> None:
         """Asks the origin about an id that the filter turned away, and adds the id if it exists."""

@@ -33,7 +33,7 @@ class Loader:
     def __init__(self, watchdog: Watchdog, turns: Turns, runtime: Runtime) -> None:
         self._watchdog, self._turns, self._runtime = watchdog, turns, runtime
         self._warned_at = -math.inf
-        self.failures = Failures()
+        self.failures = Failures(runtime)
 
     def refuse_recursion(self, keys: Sequence[bytes]) -> None:
         """A batch's loader may read some of its keys, as when one row is another's parent, but not all."""

@@ -68,6 +68,7 @@ class Read:
     leases: dict[bytes, Hold] = field(default_factory=dict)
     paid: bool = False
     """Whether the budget has been spent for the next load."""
+    has_waited: bool = False
     unreadable_because: str = ""
     began: int = field(default_factory=tick)
     began_at: float = field(default_factory=time.monotonic)

@@ -49,6 +49,7 @@ class UnleasedLoads:
                     raise
                 finally:
                     self._flights.finish(flight)
+                    del flight  # Or an exception and its own traceback would keep each other alive.
             outcome = await flight.follow(read.began, deadline)
             if isinstance(outcome, dict) and all(read.serve(key, outcome[key].data) for key in keys):
                 return None
@@ -84,6 +85,7 @@ class UnleasedLoads:
             return None
         finally:
             self._local.release(tickets)
+            del flight  # As in `load`.
             await self._turns.end(turn)
 
     async def _reserve(self, key: bytes, tickets: list[Ticket]) -> None:
