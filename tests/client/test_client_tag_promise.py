@@ -5,6 +5,7 @@ import random
 import threading
 import time
 
+import pytest
 from adapter import PATIENCE, background, outcomes
 from cguard import NotDelivered
 from redis.crc import key_slot
@@ -76,6 +77,34 @@ def test_it_holds_through_a_failover(app):
         clients = [app.redis.Sentinel(group.addresses).master_for(group.SERVICE) for _ in range(2)]
         with checked_traffic([app.guard(client, PATIENT) for client in clients], seed=2):
             group.hand_over(group.replicas[0])
+
+
+def test_it_holds_through_a_clusters_failover(app):
+    with Cluster("--cluster-node-timeout", 3000, primaries=2, replicas=1) as cluster:
+        primary = cluster.owner("k")
+        heir = cluster.replicas[cluster.primaries.index(primary)]
+        guards = [app.guard(cluster, PATIENT) for _ in range(2)]
+        with checked_traffic(guards, seed=5):
+            cluster.call(heir, "CLUSTER", "FAILOVER")
+            wait_until(lambda: heir.client().info("replication")["role"] == "master", PATIENCE)
+
+
+def test_an_invalidation_that_a_dead_primary_missed_reaches_its_heir(app):
+    with Cluster("--cluster-node-timeout", 3000, primaries=2, replicas=1) as cluster:
+        primary, guard = cluster.owner("k"), app.guard(cluster, PATIENT)
+        heir = cluster.replicas[cluster.primaries.index(primary)]
+        wait_until(lambda: guard.get("k", lambda: "old", tags="t") and heir.client().dbsize())
+        primary.kill()
+        with pytest.raises(NotDelivered):
+            guard.invalidate_tags("t")
+        cluster.call(heir, "CLUSTER", "FAILOVER", "TAKEOVER")
+        misses = guard.stats["get"].miss
+
+        def is_reloaded():
+            assert guard.get("k", lambda: "new", tags="t") == "new"
+            return guard.stats["get"].miss > misses
+
+        wait_until(is_reloaded, 2 * PATIENCE)
 
 
 def test_it_holds_while_slots_move_to_a_node_that_has_just_joined(app):
