@@ -1,6 +1,8 @@
 """Durations, the prefix, the passthrough guard, and the hooks that a framework's guard uses."""
 
+import gc
 import math
+import weakref
 from datetime import timedelta
 
 import cguard
@@ -129,3 +131,21 @@ def test_a_caller_who_may_not_wait_loads_for_itself(r, hooked):
     r("CGUARD.ACQUIRE db 1 600")
     hooked.waits = False
     assert (hooked.get("k", Origin()), hooked.get("other", Origin(), permits=("db", 1))) == ("row", "row")
+
+
+def test_each_call_has_its_own_functions_and_the_guard_keeps_none(r, guard):
+    functions = weakref.WeakSet()
+
+    def options(n):
+        functions.add(ttl := lambda _: 1000 * n)
+        return {"ttl": ttl, "jitter": 0, "wait": 0, "fallback": lambda _: -n}
+
+    r.lease("busy")
+    for n in (1, 2):
+        assert guard.get("busy", Origin(), **options(n)) == -n
+        guard.get(f"get:{n}", Origin(), **options(n))
+        guard.get_many([f"many:{n}"], lambda keys: dict.fromkeys(keys, 1), **options(n))
+        guard.warm([f"warm:{n}"], Origin(), **options(n))
+        assert {round(r("TTL", f"{name}:{n}") / 1000) for name in ("get", "many", "warm")} == {n}
+    guard.close()
+    wait_until(lambda: (gc.collect(), not functions)[1])

@@ -199,7 +199,7 @@ class Guard(CachingGuard[Done, Warm]):
         policy = self._policy("get", options)
         serializer = policy.serializer or serializer_for(load)
         value: T = await self._get(
-            to_bytes(key), policy, serializer, item_of(policy, item), read_of, loader(load), tags
+            to_bytes(key), policy, serializer, item_of(policy, item), read_of, loader(load), tags, options
         )
         return value
 

@@ -1,9 +1,10 @@
 """What the two guards share: each turns a call into a coroutine here, and then runs or awaits it."""
 
+import dataclasses
 import functools
 import os
 import weakref
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
 from cguard import _protocol as protocol
@@ -26,6 +27,8 @@ from cguard._transport import Source
 
 NO_ITEM: Any = object()
 MAX_POLICIES = 1024
+FUNCTIONS = ("ttl", "fallback", "around")
+"""Options that may be a new lambda in each call, and that a hit does not need."""
 KEYS_PER_SECOND = 5000
 """A large batch gets a second of lease for so many keys, or renewals would be most of its work."""
 
@@ -86,15 +89,19 @@ class BaseGuard:
         return engine
 
     def _policy(self, method: str, options: Options) -> Policy:
+        """It is shared, so it has a stand-in for each of the call's functions, until `with_functions`."""
         given = (method, *options.items())
         try:
-            return self._policies[given]
+            if policy := self._policies.get(given):
+                return policy
         except TypeError:  # An option that cannot be hashed.
             return self._new_policy(method, options)
-        except KeyError:
-            if len(self._policies) >= MAX_POLICIES:
-                self._policies.clear()
-            return self._policies.setdefault(given, self._new_policy(method, options))
+        stand_ins: Any = {name: _stand_in for name in FUNCTIONS if callable(options.get(name))}
+        if (shared := options | stand_ins) != options:
+            return self._policy(method, shared)
+        if len(self._policies) >= MAX_POLICIES:
+            self._policies.clear()
+        return self._policies.setdefault(given, self._new_policy(method, options))
 
     def _new_policy(self, function: str, options: Options, defaults: Options | None = None) -> Policy:
         stats = self.stats.setdefault(function, Stats())
@@ -111,6 +118,7 @@ class BaseGuard:
         policy, values = self._policy("get_many", options), dict.fromkeys(_many(keys))
         if len(values) > max(1, policy.lease) * KEYS_PER_SECOND:
             policy = self._policy("get_many", options | {"lease": len(values) // KEYS_PER_SECOND + 1})
+        policy = with_functions(policy, options)
         kinds = set(map(type, values))
         if not any(all(issubclass(kind, wanted) for kind in kinds) for wanted in (str, bytes)):
             raise TypeError(f"keys must be all str or all bytes, not {sorted(k.__name__ for k in kinds)}")
@@ -129,7 +137,7 @@ class BaseGuard:
         concurrency: int,
         options: Options,
     ) -> Coroutine[Any, Any, Warmed]:
-        policy = self._policy("warm", options)
+        policy = with_functions(self._policy("warm", options), options)
         serializer = policy.serializer or serializer_for(loader(load))
         tags = listed(tags)
 
@@ -190,6 +198,15 @@ class BaseFilter:
         return lambda: self._flow().add(items)
 
 
+def _stand_in(*_: object) -> None:
+    raise AssertionError("the policy lacks its call's functions")
+
+
+def with_functions(policy: Policy, options: Mapping[str, Any]) -> Policy:
+    functions = {name: options[name] for name in FUNCTIONS if callable(options.get(name))}
+    return dataclasses.replace(policy, **functions) if functions else policy
+
+
 def _many(keys: Iterable[Key]) -> Iterable[Key]:
     if isinstance(keys, (str, bytes)):
         raise TypeError("keys must be a list of keys, not one key")
@@ -215,8 +232,15 @@ def tagger(tags: list[Any], policy: Policy) -> Callable[[Any], list[bytes]] | No
 
 
 def read_of(
-    name: bytes, policy: Policy, serializer: Any, item: bytes | None, load: Callable[[], Any], tags: Tags
+    name: bytes,
+    policy: Policy,
+    serializer: Any,
+    item: bytes | None,
+    load: Callable[[], Any],
+    tags: Tags,
+    options: Options | None = None,
 ) -> Read:
     """A batch of one."""
+    policy = with_functions(policy, options) if options else policy
     items = None if item is None else lambda _: item
     return Read(policy, serializer, {name: None}, load, items, tagger(listed(tags), policy))

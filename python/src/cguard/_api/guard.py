@@ -190,7 +190,7 @@ class Guard(CachingGuard[None, Warmed]):
         policy = self._policy("get", options)
         serializer = policy.serializer or serializer_for(load)
         value: T = self._get(
-            to_bytes(key), policy, serializer, item_of(policy, item), read_of, loader(load), tags
+            to_bytes(key), policy, serializer, item_of(policy, item), read_of, loader(load), tags, options
         )
         return value
 
