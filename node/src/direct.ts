@@ -3,6 +3,7 @@
 import { Flight } from "./flights.js";
 import { type Loader, serialize } from "./loader.js";
 import { MAX_LOAD } from "./options.js";
+import { Queue } from "./queue.js";
 import type { Data, Read, Reply } from "./read.js";
 
 /** A caller takes the error once so many loads that it shared have failed. */
@@ -12,9 +13,8 @@ type Outcome = { data: Data } | { error: unknown };
 
 export class DirectLoads {
   readonly #flights = new Map<string, Flight<Outcome>>();
-  /** The queue for turns, as two stacks. Each function gives a turn, unless its caller has gone ahead. */
-  #arriving: (() => boolean)[] = [];
-  #leaving: (() => boolean)[] = [];
+  /** Each function gives a turn, unless its caller has gone ahead without one. */
+  readonly #queue = new Queue<() => boolean>();
 
   constructor(
     private readonly loader: Loader,
@@ -74,7 +74,7 @@ export class DirectLoads {
         isWaiting = false;
         resolve(false);
       }, seconds * 1000);
-      this.#arriving.push(() => {
+      this.#queue.push(() => {
         clearTimeout(timer);
         resolve(true);
         return isWaiting;
@@ -83,10 +83,7 @@ export class DirectLoads {
   }
 
   #passTurn(): void {
-    while (this.#leaving.length || this.#arriving.length) {
-      if (!this.#leaving.length) [this.#leaving, this.#arriving] = [this.#arriving.reverse(), []];
-      if (this.#leaving.pop()?.()) return;
-    }
+    for (let give = this.#queue.shift(); give; give = this.#queue.shift()) if (give()) return;
     this.freeTurns++;
   }
 }

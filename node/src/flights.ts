@@ -33,15 +33,10 @@ export class Flight<Outcome> {
     return began < this.started ? outcome : undefined;
   }
 
-  /** Later callers start a flight of their own. */
-  close(): void {
-    if (this.open.get(this.name) === this) this.open.delete(this.name);
-  }
-
   /** Only the first call counts. */
   finish(outcome?: Outcome): void {
     clearTimeout(this.#overdue);
-    this.close();
+    if (this.open.get(this.name) === this) this.open.delete(this.name);
     this.#resolve(outcome);
   }
 }

@@ -10,8 +10,10 @@ import { type Data, isAnswer, type Read, type Reply } from "./read.js";
 
 const LONGEST_WAIT = 10;
 const [SHORTEST_POLL_MS, LONGEST_POLL_MS] = [5, 100];
+const MOST_POLLS_PER_MS = 5;
 
 export class Flow {
+  readonly #loads = new Map<string, Flight<Reply>>();
   readonly #waits = new Map<string, Flight<Reply>>();
 
   constructor(
@@ -23,59 +25,66 @@ export class Flow {
 
   async settle(read: Read, reply: Reply): Promise<Data> {
     const [verdict, data, token] = reply;
-    if (verdict === "miss") return this.loader.fill(read, token);
+    if (verdict === "miss") return this.#load(read, token);
     if (verdict === "busy") return this.#wait(read, reply);
     if (!isAnswer(reply)) return this.direct.load(read, reply);
     if (!token) return data;
-    return this.loader.fill(read, token).catch((error) => {
+    return this.#load(read, token).catch((error) => {
       this.warn(`could not refresh ${read.key}`, error);
       return data;
     });
   }
 
+  /** Its followers ask the server again if the lease is lost, since a newer load may end sooner. */
+  async #load(read: Read, token: number): Promise<Data> {
+    this.#loads.get(read.key)?.finish();
+    const flight = new Flight(this.#loads, read.key);
+    try {
+      flight.start(read.options.maxLoad ?? MAX_LOAD);
+      const data = await this.loader.fill(read, token, () => flight.finish());
+      flight.finish(["hit", data, 0, 0]);
+      return data;
+    } finally {
+      flight.finish();
+    }
+  }
+
   /** It waits for the load that is under way and for one more, in case that one hangs. Then it loads. */
-  async #wait(read: Read, busy: Reply): Promise<Data> {
+  async #wait(read: Read, reply: Reply): Promise<Data> {
     const { lease = LEASE, maxLoad = MAX_LOAD, neverStale = false } = read.options;
     const deadline = performance.now() + 2000 * (maxLoad + lease);
     const name = `${neverStale} ${read.key}`;
     this.loader.enclosing(read.key);
-    while (performance.now() < deadline) {
-      const led = this.#waits.get(name);
-      if (led) {
-        const shared = await led.follow(read.began);
-        if (shared) return this.settle(read, shared);
-        continue;
-      }
-      const flight = new Flight(this.#waits, name);
-      try {
-        const reply = await this.#waitInServer(read, flight, deadline);
-        if (reply[0] === "busy") break;
-        if (reply[0] !== "miss") {
-          flight.finish([reply[0], reply[1], 0, reply[3]]);
-          return await this.settle(read, reply);
-        }
-        flight.close();
-        flight.start(maxLoad);
-        const data = await this.loader.fill(read, reply[2]);
-        flight.finish(["hit", data, 0, 0]);
-        return data;
-      } finally {
-        flight.finish();
-      }
+    while (reply[0] === "busy") {
+      if (performance.now() >= deadline) return this.direct.load(read, reply);
+      const led = this.#loads.get(read.key) ?? this.#waits.get(name);
+      if (led) reply = (await led.follow(read.began)) ?? (await this.#ask(read));
+      else reply = await this.#waitInServer(read, new Flight(this.#waits, name), deadline);
     }
-    return this.direct.load(read, busy);
+    return this.settle(read, reply);
   }
 
   /** If there is no connection to wait on, `busy` comes back at once, and this polls ever more slowly. */
   async #waitInServer(read: Read, flight: Flight<Reply>, deadline: number): Promise<Reply> {
     const since = performance.now();
-    for (;;) {
-      const seconds = Math.max(Math.ceil(deadline - performance.now()), 1) / 1000;
-      flight.start();
-      const waiting = this.asker.ask(read, Math.min(seconds, LONGEST_WAIT)) as Promise<Reply>;
-      const reply = await waiting.catch((error) => this.asker.without(read, error));
-      if (reply[0] !== "busy" || performance.now() >= deadline) return reply;
-      await sleep(Math.min(SHORTEST_POLL_MS + (performance.now() - since) / 10, LONGEST_POLL_MS));
+    try {
+      for (;;) {
+        flight.start();
+        const seconds = Math.max(Math.ceil(deadline - performance.now()), 1) / 1000;
+        const reply = await this.#ask(read, Math.min(seconds, LONGEST_WAIT));
+        const [verdict, data, , ms] = reply;
+        if (verdict !== "busy" && verdict !== "miss") flight.finish([verdict, data, 0, ms]);
+        if (verdict !== "busy" || performance.now() >= deadline) return reply;
+        const pause = Math.min(SHORTEST_POLL_MS + (performance.now() - since) / 10, LONGEST_POLL_MS);
+        await sleep(Math.max(pause, this.#waits.size / MOST_POLLS_PER_MS));
+      }
+    } finally {
+      flight.finish();
     }
+  }
+
+  async #ask(read: Read, wait = 0): Promise<Reply> {
+    const reply = await this.asker.ask(read, wait).catch((error) => this.asker.without(read, error));
+    return typeof reply === "string" ? ["hit", reply, 0, 0] : reply;
   }
 }

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ModuleMissing, Unavailable, type Warn } from "./errors.js";
 import type { Connection, Library } from "./libraries.js";
+import { Queue } from "./queue.js";
 
 /** Silence is counted in ticks of a timer, so a blocked event loop adds only one. */
 const TICK_MS = 100;
@@ -9,6 +10,9 @@ const TICK_MS = 100;
 const SLOW_MS = 5000;
 const PROBE_MS = 50;
 const MOST_WAITS = 32;
+/** Further reads queue in the process. Otherwise a burst's leases would run out before their fills got through. */
+const MOST_IN_FLIGHT = 256;
+const MAY_LEASE = /^cguard\.(get|fetch)$/i;
 const MISTAKE = /^(ERR(?! max number of clients)|WRONGTYPE|WRONGPASS|NOAUTH|NOPERM)\b/;
 const ERROR_REPLY = /^[A-Z]+ /;
 
@@ -33,6 +37,7 @@ export class Link {
   #waits = 0;
   readonly #waiting = new Set<Connection>();
   readonly #spare: Connection[] = [];
+  readonly #queued = new Queue<() => void>();
 
   constructor(
     readonly address: string,
@@ -43,6 +48,9 @@ export class Link {
   /** Rejects with Unavailable, or with the server's error if the command itself is at fault. */
   call(words: string[], asking = false): Promise<unknown> {
     if (this.isDown) return Promise.reject(new Unavailable("Redis is not answering"));
+    if (this.#inFlight >= MOST_IN_FLIGHT && MAY_LEASE.test(words[0] as string)) {
+      return new Promise((resolve) => this.#queued.push(() => resolve(this.call(words, asking))));
+    }
     const more = this.#inFlight++ > 0;
     if (!more) this.#watch();
     const reply = this.#connection?.isOpen()
@@ -91,8 +99,8 @@ export class Link {
   }
 
   readonly #answered = (reply: unknown): unknown => {
-    this.#inFlight--;
     this.#silentTicks = 0;
+    if (--this.#inFlight < MOST_IN_FLIGHT) this.#queued.shift()?.();
     return reply;
   };
 
@@ -109,6 +117,7 @@ export class Link {
       connection?.close();
     this.#waiting.clear();
     this.#connection = undefined;
+    if (this.isDown) for (let fail = this.#queued.shift(); fail; fail = this.#queued.shift()) fail();
   }
 
   #open(): Promise<Connection> {

@@ -6,6 +6,8 @@ import type { Data, Read } from "./read.js";
 import type { Router } from "./router.js";
 
 const MOST_FAILURES = 4096;
+/** With more loads running, renewals grow longer, so that their rate stays bounded. */
+const LOADS_PER_LEASE = 1000;
 const QUIET_MS = 10_000;
 
 /** A call of a loader. Work that it started may outlive it. */
@@ -64,17 +66,21 @@ export class Loader {
   }
 
   /** Loads under a lease, which is renewed meanwhile, and stores the row. */
-  async fill(read: Read, token: number): Promise<Data> {
+  async fill(read: Read, token: number, onLost: () => void): Promise<Data> {
     const { lease = LEASE, maxLoad = MAX_LOAD } = read.options;
     const [key, mine] = [read.key, String(token)];
     const send = (words: string[]) => this.router.call(words).catch(() => undefined);
     const renewUntil = performance.now() + maxLoad * 1000;
+    let renewal: NodeJS.Timeout | undefined;
+    const renewWithin = (seconds: number) => (renewal = setTimeout(renew, (seconds * 1000) / 3).unref());
     const renew = async () => {
-      const isOver =
-        performance.now() > renewUntil || (await send(["CGUARD.EXTEND", key, mine, `${lease}`])) === 0;
-      if (isOver) clearInterval(renewal);
+      const seconds = lease * Math.ceil((this.#running + 1) / LOADS_PER_LEASE);
+      const isLost =
+        performance.now() > renewUntil || (await send(["CGUARD.EXTEND", key, mine, `${seconds}`])) === 0;
+      if (isLost) onLost();
+      else if (renewal) renewWithin(seconds);
     };
-    const renewal = setInterval(renew, (lease * 1000) / 3).unref();
+    renewWithin(lease);
     let ending: string[] | undefined = ["CGUARD.FAIL", key, mine];
     try {
       const row = await this.call(read);
@@ -92,7 +98,8 @@ export class Loader {
       );
       return data;
     } finally {
-      clearInterval(renewal);
+      clearTimeout(renewal);
+      renewal = undefined;
       if (ending) await send(ending);
     }
   }

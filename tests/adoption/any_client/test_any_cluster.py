@@ -56,9 +56,10 @@ def test_reads_and_waits_follow_a_slot_that_moves(cluster, connect):
     cluster.begin_move(slot, source, target)
     callers = guard.start(["{m}new"] * 10)
     load = guard.load(1)
-    wait_until(lambda: waiters(cluster) == 1)
+    callers += connect(cluster).start(["{m}new"] * 10)
+    wait_until(lambda: waiters(cluster))
     load.end("new")
-    assert results(callers) == ["new"] * 10
+    assert results(callers) == ["new"] * 20
     cluster.move_keys(slot, source, target)
     cluster.end_move(slot, source, target)
     wait_until(lambda: cluster.agreed_owner("m"))

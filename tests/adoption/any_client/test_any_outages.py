@@ -42,6 +42,13 @@ def test_an_outage_has_eight_loads_at_once_and_ends_by_itself(start, connect):
     wait_until_caching(guard)
 
 
+def test_a_burst_that_meets_a_frozen_server_is_served(r, connect):
+    guard = connect(r.server, timeout=0.8)
+    guard.get("warm", 1)
+    with frozen(r.server):
+        assert results(guard.start(["k"] * 1000, "direct")) == ["direct"] * 1000
+
+
 def test_in_an_outage_a_loader_may_read_and_its_error_is_its_own(start, connect):
     server = start().server
     guard = connect(server)

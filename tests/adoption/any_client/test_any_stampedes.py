@@ -23,7 +23,7 @@ def join(r, guard, keys, row=HELD, **options):
 def test_a_slow_load_serves_300_callers_and_holds_up_no_other_key(r, connect, guard):
     other = connect(r.server)
     callers = join(r, guard, ["slow"] * 150) + join(r, other, ["slow"] * 150)
-    wait_for_waiters(r, 2)  # One for each process.
+    assert wait_until(lambda: r.stats()["waiters"]) <= 2  # At most one for each process.
     assert [guard.get("quick", 1), other.get("quick", 2)] == [1, 1]
     guard.load().end("row")
     assert results(callers) == ["row"] * 300
@@ -38,6 +38,20 @@ def test_more_keys_can_be_awaited_than_there_are_connections(r, guard):
         r(f"CGUARD.SET {key} {key} EX 60 TOKEN", token)
     assert results(callers) == list(range(300))
     assert len(guard.loads) == 1
+
+
+def test_a_burst_of_cold_keys_loads_each_once(guard):
+    keys = [f"k{n // 2}" for n in range(3000)]
+    assert results(guard.start(keys, "row")) == ["row"] * 3000
+    assert len(guard.loads) == 1500
+
+
+def test_a_hung_load_that_was_invalidated_holds_up_no_waiter(r, guard):
+    guard.start(["k"], lease=1, max_load=600)
+    guard.load()
+    (waiter,) = join(r, guard, ["k"], "new", max_load=600)
+    r("DEL k")
+    assert result(waiter) == "new"
 
 
 def test_a_load_keeps_its_lease_and_a_wait_outlasts_the_timeout(r, connect, guard):
@@ -96,8 +110,8 @@ def test_another_process_failing_is_no_error_here(r, guard):
 def test_a_read_after_an_invalidation_never_gets_an_older_load(r, connect, guard, by, inherited):
     token = inherited and r("CGUARD.GET k LEASE 60")[2]
     early = join(r, guard, ["k"] * 5, tags=["t"])
-    wait_for_waiters(r)
     if inherited:
+        wait_for_waiters(r)
         r("CGUARD.UNLOCK k", token)
     old = guard.load()
     writer = connect(r.server)
