@@ -38,7 +38,9 @@ class _Store:
         """A database for each order. Two contenders in one would warm the CPU's caches for each other."""
         databases: list[int] = []
         for workload, fills in orders:
-            fitting = (n for n, held in enumerate(self._databases) if n not in databases and _fits(held, fills))
+            fitting = (
+                n for n, held in enumerate(self._databases) if n not in databases and _fits(held, fills)
+            )
             database = next(fitting, len(self._databases))
             if database == len(self._databases):
                 self._databases.append([])
