@@ -39,12 +39,19 @@ class Outbox:
         self._tags = Broadcaster(pending.tags, router, runtime)
         self._draining = self._closed = False
 
+    def _patience(self, began: float) -> float:
+        """An outage's first invalidations wait long enough for a quick failover. Later ones do not."""
+        timeout = self._settings.timeout
+        is_first = not (self._pending or self._pending_tags)
+        return max(timeout / 8, began + timeout - time.monotonic() if is_first else 0)
+
     async def deliver(self, work: KeyWork) -> None:
+        began = time.monotonic()
         try:
             errors = await self._send(work)
             late = {key: work[key] for key, error in errors.items() if isinstance(error, Unavailable)}
             # Redis may be back although the breaker has yet to notice.
-            if late and await self._router.wait_until_up(next(iter(late)), self._settings.timeout / 8):
+            if late and await self._router.wait_until_up(next(iter(late)), self._patience(began)):
                 errors = {key: errors[key] for key in errors.keys() - late.keys()} | await self._send(late)
         except BaseException as error:
             if not isinstance(error, Exception):  # Cancelled, perhaps before it was sent.
@@ -60,10 +67,11 @@ class Outbox:
 
     async def deliver_tags(self, commands: dict[bytes, Command]) -> None:
         work: TagWork = {command: set() for command in commands.values()}
+        began = time.monotonic()
         try:
             errors = await self._tags.send(work)
             if _outage_in(errors):
-                await self._router.wait_until_up(next(iter(commands)), self._settings.timeout / 8)
+                await self._router.wait_until_up(next(iter(commands)), self._patience(began))
                 errors = [e for e in errors if not isinstance(e, Unavailable)] + await self._tags.send(work)
         except BaseException as error:
             if not isinstance(error, Exception):
