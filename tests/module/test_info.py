@@ -8,7 +8,7 @@ BOUNDS = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000]
 
 def counters(moved):
     """And without the gauges that other tests cover, some of which fall by themselves."""
-    left_out = ("load_ms", "valueless", "tags", "tag_bytes", "tag_recent")
+    left_out = ("load_ms", "valueless", "tags", "tag_bytes", "tag_recent", "tag_sweep")
     return {name: count for name, count in moved.items() if not name.startswith(left_out)}
 
 

@@ -6,7 +6,7 @@ import pytest
 from redis.crc import key_slot
 from support.client import Client
 from support.clock import Clock
-from support.topology import catch_up, follow, move_atomically
+from support.topology import catch_up, follow, move_atomically, restart
 
 from harness import Cluster
 
@@ -68,6 +68,15 @@ def test_old_primary_hears_of_an_invalidation_dated_before_its_own_fill(start, t
     new("CGUARD.TAG.INVALIDATE 1 x")
     catch_up(old, new)
     assert [node.peek("k").verdict for node in (old, new)] == ["miss", "miss"]
+
+
+def test_fill_right_after_a_restart_is_alive_in_the_aof(start):
+    r = start("--appendonly", "yes")
+    r("CGUARD.TAG.INVALIDATE 1 x")
+    restart(r)
+    r("CGUARD.SET k new EX 600 TAGS 1 x")
+    restart(r)
+    assert r.peek("k").verdict == "hit"
 
 
 def test_hold_ends_loads_after_the_clock_has_stepped_back(start, tmp_path):

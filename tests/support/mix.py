@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import redis
 
+from harness import wait_until
 from support.samples import CALLS
 
 # A duration is over within `SETTLE_MS`, or outlasts any test.
@@ -102,6 +103,9 @@ class Mix:
 
 def settle(r):
     """Let what is short run out, and have the primary remove it."""
+    # A sweep comes when it likes, and mends TTLs. After this one, another would find nothing.
+    r.pipeline(["CGUARD.SET {mix}swept v EX 1 STALE FOREVER TAGS 1 swept", "CGUARD.TAG.INVALIDATE 1 swept"])
+    wait_until(lambda: not r.stats()["tag_sweep"], what="the sweep")
     r.let_pass(SETTLE_MS)
     r("EXISTS", *(f"{{mix}}{kind}{n}" for kind in "kfrp" for n in range(20)))
 

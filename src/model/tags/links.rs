@@ -110,9 +110,15 @@ impl Tags {
             }
             for table in places.clone().filter(|&table| link.table() != Some(table)) {
                 let history = tables.history(table, &link.name);
-                if history.may_have_missed(since, left_at)
-                    || read.is_some_and(|read| history.may_have_ended(read))
-                {
+                // One stream of effects is in order, also across a restart or a failover.
+                let missed = match left_at.is_none() && !tables.clustered {
+                    true => history.known.stamp.at > since.at,
+                    false => {
+                        history.may_have_missed(since, left_at)
+                            || read.is_some_and(|read| history.may_have_ended(read))
+                    }
+                };
+                if missed {
                     hit(history.known.stamp.at, history.known, false);
                 }
             }

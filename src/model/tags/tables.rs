@@ -57,6 +57,8 @@ pub struct Tables {
     pub(in crate::model) wants_sweep: bool,
     /// Until a sweep ends, `has_endless` is incomplete.
     pub sweeping: bool,
+    /// Whether effects can come from another primary, with a slot that migrates.
+    pub clustered: bool,
 }
 
 impl Tables {
@@ -74,6 +76,7 @@ impl Tables {
             has_endless: false,
             wants_sweep: false,
             sweeping: false,
+            clustered: false,
         }
     }
 
@@ -167,6 +170,10 @@ impl Tables {
             forgotten += 1;
         }
         forgotten
+    }
+
+    pub fn has_sweep_to_do(&self) -> bool {
+        self.wants_sweep || self.sweeping
     }
 
     /// Whether a sweep is wanted, which then counts as begun.

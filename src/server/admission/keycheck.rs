@@ -12,6 +12,7 @@ use super::acl;
 use crate::error::{Error, Result};
 use crate::server::api::{Server, Startup, Str};
 use crate::server::command::Call;
+use crate::server::storage::with_tags;
 
 /// In a cluster whose server sees only a command's first key.
 static CHECKS_SLOTS: AtomicBool = AtomicBool::new(false);
@@ -29,6 +30,7 @@ impl Startup {
         // SAFETY: the context is the loading one.
         let flags = unsafe { api!(RedisModule_GetContextFlags(self.ctx)) } as u32;
         let cluster = flags & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0;
+        with_tags(|tables| tables.clustered = cluster);
         CHECKS_SLOTS.store(cluster && !server_asks_for_keys(), Relaxed);
     }
 }

@@ -41,6 +41,7 @@ GAUGES = {
     "tags": "Tags in memory.",
     "tag_bytes": "About how much memory tags take.",
     "tag_recent_bytes": "The memory that remembers recent invalidations of tags.",
+    "tag_sweep": "1 while the server has dead entries to look for.",
     "valueless_entries": "Absences and placeholders in memory.",
 }
 RULE_COUNTERS = {
