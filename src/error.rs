@@ -63,8 +63,14 @@ impl Quoted<'_> {
 
 impl Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = &self.0[..self.0.len().min(Self::LONGEST)];
-        let cut = if self.0.len() > Self::LONGEST { "..." } else { "" };
+        // An escaped byte takes up to four characters, so fewer of those are shown.
+        let mut width = 0;
+        let fits = |byte: &&u8| {
+            width += byte.escape_ascii().len();
+            width <= 2 * Self::LONGEST
+        };
+        let shown = &self.0[..self.0.iter().take(Self::LONGEST).take_while(fits).count()];
+        let cut = if shown.len() < self.0.len() { "..." } else { "" };
         write!(f, "'{}{cut}'", shown.escape_ascii())
     }
 }

@@ -55,7 +55,9 @@ def test_refreshes_that_call_cached_functions_do_not_wait_for_each_other(r, app,
     def outer(n):
         barrier.wait(PATIENCE)
         inner(n)
-        return strict(n)
+        row = strict(n)
+        barrier.wait(PATIENCE)  # A worker that came free would really start a queued refresh.
+        return row
 
     for n in range(4):
         r.store_stale(f"inner:{n}", '"old"')

@@ -17,7 +17,7 @@ use crate::model::time::{Micros, Millis};
 use crate::model::token::Token;
 
 /// About what a tag takes besides its name.
-pub(super) const TAG_BYTES: usize = 288;
+pub(super) const TAG_BYTES: usize = 320;
 
 /// The hash of a tag's name comes first, so that one comparison nearly always decides.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -66,7 +66,7 @@ fn an_invalidation_is_remembered_for_the_longest_load() {
 #[test]
 fn past_its_cap_the_table_forgets_the_oldest_and_stays_safe() {
     let tables = &mut Tables::new(1);
-    let forgotten: u64 = (1..=100).map(|n| invalidate(tables, &[n as u8], n, 3000)).sum();
+    let forgotten: u64 = (1..=100).map(|n| invalidate(tables, &[n as u8], n, 3300)).sum();
     assert_eq!((forgotten, tables.count()), (90, 10));
     assert!(
         fill(tables, &[&[2]], 1, 101, 0).is_none() && fill(tables, &[&[2]], 90, 101, 0).is_some()
