@@ -52,4 +52,6 @@ def test_no_command_is_asked_for_its_keys_by_a_server_that_would_ask_on_a_thread
         pytest.skip("this server asks on its main thread")
     specs = [spec for info in r("COMMAND INFO", *KEYED) for spec in info[8]]
     assert not [spec for spec in specs if "variable_flags" in spec["flags"]]
-    assert "movablekeys" not in r("COMMAND INFO CGUARD.GET")[0][2]
+    # Asked for their keys, these would name the filter too.
+    for read in ("GET k", "FETCH k", "MGET 1 k"):
+        assert set(r(f"COMMAND GETKEYS CGUARD.{read} FILTER f item")) == {"k"}

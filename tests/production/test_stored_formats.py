@@ -48,8 +48,9 @@ def test_file_loads_with_the_right_contents(start, folder, name):
 
 
 @each_version
-def test_payloads_restore_with_the_right_contents(r, folder):
-    keys = recorded(folder)
+def test_payloads_restore_with_the_right_contents(start, folder):
+    # Not the shared server, which has invalidated the samples' tags since they were recorded.
+    r, keys = start(), recorded(folder)
     for key, facts in keys.items():
         r("RESTORE", key, max(0, facts["contents"]["expires"]), bytes.fromhex(facts["dump"]), "ABSTTL")
     assert_holds(r, keys)
