@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import time
+from pathlib import Path
 
 from adapter import background
 from cguard import Unavailable
@@ -16,9 +17,16 @@ BRIEF = {"timeout": 0.4}
 """A short timeout, for tests of outages."""
 
 
+def freeze(pid):
+    """Stop a process, and wait until all of its threads have stopped: the signal only asks."""
+    os.kill(pid, signal.SIGSTOP)
+    threads = list(Path(f"/proc/{pid}/task").glob("*/status"))
+    wait_until(lambda: all(not one.exists() or "(stopped)" in one.read_text() for one in threads))
+
+
 @contextlib.contextmanager
 def frozen(server):
-    os.kill(server.pid, signal.SIGSTOP)
+    freeze(server.pid)
     try:
         yield
     finally:

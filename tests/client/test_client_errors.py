@@ -7,13 +7,12 @@ import os
 import signal
 import time
 import weakref
-from pathlib import Path
 
 import cguard
 import pytest
 from adapter import PATIENCE, Origin, background, never, outcomes
 from cguard import NotDelivered
-from faults import frozen, wait_for_redis, wait_for_waiters
+from faults import freeze, frozen, wait_for_redis, wait_for_waiters
 from fleet import increment, shared
 from support.client import Client
 
@@ -184,9 +183,7 @@ def test_a_lock_granted_to_a_paused_process_is_not_trusted_after_it_has_run_out(
     pid, first = shared.RawValue("i"), r("CGUARD.LOCK job 600")
     waiter = fleet(take_lock, pid, processes=1, callers=1)
     wait_for_waiters(r)
-    os.kill(pid.value, signal.SIGSTOP)
-    threads = list(Path(f"/proc/{pid.value}/task").glob("*/status"))
-    wait_until(lambda: all(not one.exists() or "(stopped)" in one.read_text() for one in threads))
+    freeze(pid.value)
     r("CGUARD.UNLOCK job", first)
     second = r("CGUARD.LOCK job 600 WAIT", PATIENCE)
     os.kill(pid.value, signal.SIGCONT)

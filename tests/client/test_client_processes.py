@@ -8,7 +8,7 @@ import time
 import pytest
 from adapter import PATIENCE, background, never
 from cguard import Failed, LockLost, Shed
-from faults import calls, wait_for_waiters
+from faults import calls, freeze, wait_for_waiters
 from fleet import increment, shared
 
 from harness import wait_until
@@ -194,7 +194,7 @@ def hold(guard, pid, go):
 def test_a_stopped_holder_loses_its_lock_and_is_told(guard, fleet):
     pid, go = shared.RawValue("i"), shared.RawValue("i")
     holder = fleet(hold, pid, go, processes=1, callers=1)
-    os.kill(wait_until(lambda: pid.value), signal.SIGSTOP)
+    freeze(wait_until(lambda: pid.value))
     with guard.lock("job", wait=PATIENCE):
         go.value = 1
         os.kill(pid.value, signal.SIGCONT)
