@@ -51,6 +51,8 @@ class Contender:
     peer: Peer | None = None
     # The value of `cguard.protect` during its turns.
     rules: str = ""
+    # Whether the command filter of `floor.c` is on during its turns.
+    floor_filter: bool = False
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,7 @@ def _take_turn(stage: Stage, lane: Lane, driver: Driver, turn: int, count: int) 
     ids = lane.comparison.ids(lane.workload, turn, count)
     if any(contender.rules for contender in lane.comparison.contenders):
         stage.call("CONFIG", "SET", "cguard.protect", lane.contender.rules)
+        stage.call("FLOOR.FILTER", int(lane.contender.floor_filter))
     if lane.contender.before:
         distinct = np.unique(ids)
         for step in lane.contender.before:

@@ -13,7 +13,7 @@ from typing import Any
 
 from bench import lua
 from bench.workload import Workload
-from harness import Server, server_binary, wait_until
+from harness import ROOT, Server, server_binary, wait_until
 from harness.server import HOST
 
 
@@ -60,9 +60,16 @@ class Stage:
             self.call("WAIT", 1, 60_000)
 
 
+@cache
+def _floor_module() -> str:
+    library = ROOT / "target" / "floor.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", library, ROOT / "bench" / "floor.c"], check=True)
+    return str(library)
+
+
 @contextmanager
 def open_stage(workload: Workload) -> Iterator[Stage]:
-    common = ["--databases", "64"]
+    common = ["--databases", "64", "--loadmodule", _floor_module()]
     common += [word for peer in PEERS if peer.path for word in ("--loadmodule", peer.path)]
     with ExitStack() as stack:
         stage = Stage(stack.enter_context(Server(*common, *(DURABLE_ARGS if workload.durable else ()))))

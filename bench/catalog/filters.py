@@ -106,6 +106,7 @@ FILTER_CALLS = (
             _batch("MEXISTS", ":<bit>", b":1\r"),
             absent_items,
             at_least(must=2.5, aim=3),
+            [Contender("the API's floor", [_batch("ZEROS", ":0")("FLOOR")])],
             fill=0.1,
         )
     ]

@@ -21,16 +21,20 @@ def _under_rules(
     target: Target,
     stock: Sequence[Stock] = (),
     before: Sequence[Step] = (),
+    *,
+    has_floor: bool = False,
 ) -> Comparison:
     native = Contender("no rule", steps, stock, before, target)
     contenders = [replace(native, name="cguard", rules=RULES), native]
+    if has_floor:
+        contenders.append(replace(native, name="the API's floor", target=at_most(), floor_filter=True))
     if before:
         return Comparison(f"protect-{name}", title, contenders, other_keys, ids_per_turn=10_000)
     return Comparison(f"protect-{name}", title, contenders, varies=VALUED if target is PROTECTED else ())
 
 
 UNDER_RULES = [
-    _under_rules("get", "GET under a rule", [GET], PROTECTED, STRINGS),
+    _under_rules("get", "GET under a rule", [GET], PROTECTED, STRINGS, has_floor=True),
     _under_rules("setex", "SETEX under a rule", [SETEX], PROTECTED, STRINGS),
     _under_rules(
         "other-key",
@@ -38,6 +42,7 @@ UNDER_RULES = [
         [Step("GET other:<id>", "<value>")],
         BYSTANDER,
         [Stock(Step("SET other:<id> <value>", OK))],
+        has_floor=True,
     ),
     _under_rules(
         "other-command",
@@ -45,8 +50,9 @@ UNDER_RULES = [
         [Step("HGET key:<id> field", "<value>")],
         BYSTANDER,
         stored(Step("HSET key:<id> field <value>", ":1")),
+        has_floor=True,
     ),
-    _under_rules("del", "DEL under a rule", [DELETE], BYSTANDER, before=[SETEX]),
+    _under_rules("del", "DEL under a rule", [DELETE], BYSTANDER, before=[SETEX], has_floor=True),
     _under_rules(
         "mget",
         "MGET of 100 under a rule",
