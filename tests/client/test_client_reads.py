@@ -77,8 +77,8 @@ def test_a_serializer_can_be_given(guard):
 
 @pytest.mark.parametrize(
     ("value", "options"),
-    [({1}, {}), (math.nan, {}), (1, {"serializer": types.SimpleNamespace(dumps=int, loads=int)})],
-    ids=["set", "nan", "not-bytes"],
+    [({1}, {}), ({(1, 2): 3}, {}), (1, {"serializer": types.SimpleNamespace(dumps=int, loads=int)})],
+    ids=["set", "tuple-key", "not-bytes"],
 )
 def test_a_value_that_cannot_be_serialized_frees_the_lease(r, guard, value, options):
     with pytest.raises(SerializationError, match="loaded for 'k'"):

@@ -10,8 +10,9 @@ import uuid
 import zoneinfo
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NamedTuple, Optional
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Optional, TypeVar
 
+import attrs
 import pydantic
 import pytest
 import sqlalchemy
@@ -19,6 +20,7 @@ from cguard import Json
 from cguard._api.serializer import serializer_for
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy import orm
 from typing_extensions import TypedDict
 
 
@@ -76,6 +78,51 @@ class Point(NamedTuple):
     y: int
 
 
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Page(Generic[T]):
+    items: list[T]
+    best: T | None = None
+
+
+@dataclasses.dataclass
+class Owned(Generic[T]):
+    owner: User
+    thing: T
+
+
+@dataclasses.dataclass
+class Uncompared:
+    note: Any = dataclasses.field(compare=False)
+
+
+class Score(pydantic.BaseModel):
+    value: float
+
+
+class Event(TypedDict):
+    on: dt.date
+    name: str
+
+
+@attrs.define
+class Shelf:
+    is_full: bool
+    since: dt.date
+
+
+class Base(orm.MappedAsDataclass, orm.DeclarativeBase):
+    pass
+
+
+class Mapped(Base):
+    __tablename__ = "mapped"
+
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+
 LINE = Line(uuid.UUID(int=7), Decimal("12.50"))
 USER = User(name="Ada", born=dt.date(1815, 12, 10))
 
@@ -121,11 +168,66 @@ def round_trip(annotation, value):
         (set[int], {1}),
         (bytes, b"\xff"),
         (int, 10**40),
+        (Page[Line], Page([LINE])),
+        (Owned[Decimal], Owned(USER, LINE.price)),
+        (Shelf, Shelf(True, dt.date.min)),
     ],
     ids=lambda each: type(each).__name__,
 )
 def test_a_value_comes_back_as_its_annotation_says(annotation, value):
     assert repr(round_trip(annotation, value)) == repr(value)
+
+
+NO_ID = Line(None, LINE.price)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Line | None, NO_ID),
+        (list[Line], [LINE, NO_ID, None]),
+        (list[User], [USER, None]),
+        (Page[Line], Page([LINE], NO_ID)),
+        (dict[int, str], {1: "x", 2: None}),
+        (dict[str, Colour], {"a": Colour.RED, "b": None}),
+        (tuple[Decimal, str], (LINE.price, None)),
+        (tuple[Decimal, ...], (LINE.price, None, LINE.price)),
+        (set[int], {None}),
+        (Point, Point(1, None)),
+        (Event, {"on": dt.date.min, "name": None}),
+        (Shelf, Shelf(1, dt.date.min)),
+        (dict[str, float], {"count": 3, "mean": 1.5}),
+        (Decimal, 0.5),
+    ],
+    ids=str,
+)
+def test_a_part_that_does_not_fit_changes_nothing_else(annotation, value):
+    assert repr(round_trip(annotation, value)) == repr(value)
+
+
+@pytest.mark.parametrize("number", [math.nan, math.inf, -math.inf])
+def test_numbers_that_json_lacks(number):
+    words = 'NaN \\" -Infinity \tnull'
+    for annotation, value in [
+        (float, number),
+        (dict[str, Any], {words: [number, words]}),
+        (Line, dataclasses.replace(LINE, note=number)),
+        (list[Score], [Score(value=number)]),
+        (Decimal, Decimal(number)),
+    ]:
+        assert repr(round_trip(annotation, value)) == repr(value)
+    data = Json().dumps([number, words])
+    assert repr(Json().loads(data)) == repr([number, words])
+    assert json.loads(data, parse_constant=pytest.fail) == [None if math.isnan(number) else number, words]
+
+
+def test_a_value_that_did_not_fit_one_annotation_must_fit_the_next():
+    data = Json(dict[str, str]).dumps({"id": str(LINE.id), "price": "12.50", "parts": []})
+    assert Json(Line).loads(data) == LINE
+    for old in (data, Json(Line).dumps(NO_ID)):
+        with pytest.raises(Exception, match=r"required|Expected"):
+            Json(Event).loads(old)
+    assert Json(Line).loads(Json(Line | None).dumps(NO_ID)) == NO_ID
 
 
 def test_the_bytes_are_what_another_language_would_expect():
@@ -184,9 +286,10 @@ def test_plain_json_comes_back_whatever_the_annotation(annotation, value):
         (dict[str, Any], {"at": dt.date.min}, r"date at \$.at would come back as str"),
         (Iterable[Line], [LINE], "would come back as dict"),
         (Line, SaleLine(LINE.id, LINE.price, discount=5), "SaleLine at . would come back as Line"),
-        (Line, Line(None, LINE.price), r"got `null` - at `\$.id`"),
+        (Line, Line(dt.date.min, LINE.price), r"Invalid UUID - at `\$.id`"),
+        (list[Uncompared], [Uncompared(dt.date.min)], r"date at \$.0.note would come back as str"),
+        (Mapped, Mapped(1), "Expected `Mapped`"),
         (Line, dataclasses.replace(LINE, note={1: 2}), "different keys"),
-        (Line, dataclasses.replace(LINE, note=math.nan), r"float at \$.note"),
         (Login, Login(password="secret"), r"SecretStr at \$.password would come back changed"),
         ("Undefined", LINE, "'Undefined' is not defined"),
         (Line | SaleLine, LINE, "annotation cannot be used"),

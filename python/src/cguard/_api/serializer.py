@@ -1,26 +1,23 @@
-"""Values to standard JSON and back, as the type that a loader's annotation names.
+"""The default serializer: standard JSON, read back as the type that a loader's annotation names.
 
-msgspec reads every type that it knows, because it is the fastest. A type that involves a pydantic class is
-left to pydantic, which only the application installs.
+Python does not enforce annotations. A value that does not fit its own begins with white space, which other
+languages skip. That is a mark of the annotation, so that code with another one does not take the value for
+right. The value after it is plain JSON, or with `_IN_PARTS` is read as its annotation says wherever it fits.
 """
 
-import dataclasses
-import datetime
+import contextlib
 import functools
 import inspect
-import json
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, get_args, get_type_hints
 
-import msgspec
+from cguard._api import codec
+from cguard._api.codec import NAN, Codec, dumps_plain, loads_plain
 
-# Python does not enforce annotations. JSON that does not fit its own starts with this, and is read untyped.
-_UNTYPED = b" "
-
-_encode_plain = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_decode_plain = msgspec.json.Decoder().decode
+_MARKED, _IN_PARTS = b" ", b"\r"
 
 
 class Serializer(Protocol):
@@ -31,44 +28,88 @@ class Serializer(Protocol):
     def loads(self, data: bytes, /) -> Any: ...
 
 
+class _Typed(NamedTuple):
+    annotation: Any
+    codec: Codec
+    mark: bytes
+    by_fields: bool
+    """Whether `==` cannot tell that a value has survived."""
+
+
 class Json:
     """Compact, standard JSON, which other languages can read. `Json(list[Product])` reads that type."""
 
     def __init__(self, annotation: Any = Any) -> None:
-        self._annotation = annotation
+        self._annotation, self._unusable = annotation, ""
 
     def dumps(self, value: Any, /) -> bytes:
         """Refuses a value that would come back changed, unless the `json` module can write it."""
-        codec, misfit = self._codec, None
-        if codec.encode:
+        typed, misfit = self._typed, ""
+        if typed:
             try:
-                data = codec.encode(value)
-                _check_same(value, codec.decode(data), "$")
-                return data
+                return self._dumps_typed(value, typed)
             except Exception as error:
-                misfit = f"it does not fit {inspect.formatannotation(self._resolved())}: {error}"
+                misfit = f"it does not fit {inspect.formatannotation(typed.annotation)}: {error}"
         try:
-            return (_UNTYPED if misfit else b"") + _encode_plain(value).encode()
+            data = dumps_plain(value)
         except TypeError as error:
             raise TypeError(
-                f"{misfit or codec.unusable or error}. The loader's return annotation, or serializer="
+                f"{misfit or self._unusable or error}. The loader's return annotation, or serializer="
                 "cguard.Json(type), must name the value's exact type, made of dataclasses, pydantic models "
                 "and standard types: copy an ORM's object into one. Or pass serializer=pickle"
             ) from None
+        return typed.mark + data if typed else _MARKED + data if NAN in data else data
+
+    def _dumps_typed(self, value: Any, typed: _Typed) -> bytes:
+        try:
+            read = typed.codec.decode(data := typed.codec.encode(value))
+            codec.check_same(value, read, typed.by_fields)
+            if len(typed.codec.encode(read)) != len(data) and codec.is_plain(value):
+                raise ValueError("it is equal but not the same, as 3.0 is to 3")
+            return data
+        except Exception:
+            with contextlib.suppress(Exception):
+                if not codec.is_plain(value):
+                    data = typed.mark + _IN_PARTS + dumps_plain(typed.codec.to_plain(value))
+                    codec.check_same(value, self.loads(data), typed.by_fields)
+                    return data
+            raise
 
     def loads(self, data: bytes, /) -> Any:
-        return _loads_plain(data) if data[:1] == _UNTYPED else self._codec.decode(data)
+        return self._loads_marked(data.replace(NAN, b"NaN")) if data[:1] == _MARKED else self._decode(data)
+
+    def _loads_marked(self, data: bytes) -> Any:
+        if not (typed := self._typed) or not data.startswith(typed.mark):
+            return self._decode(data)
+        plain, in_parts = loads_plain(data), data.startswith(_IN_PARTS, len(typed.mark))
+        return codec.leniently(plain, typed.annotation) if in_parts else plain
+
+    @functools.cached_property
+    def _decode(self) -> Callable[[bytes], Any]:
+        return self._typed.codec.decode if self._typed else loads_plain
 
     def _resolved(self) -> Any:
         return self._annotation
 
     @functools.cached_property
-    def _codec(self) -> "_Codec":
+    def _typed(self) -> _Typed | None:
         """Made at first use, when the names in a forward reference exist."""
         try:
-            return _codec_of(self._resolved())
+            if (annotation := self._resolved()) is not Any:
+                parts = list(codec.parts_of(annotation, set()))
+                by_fields = any(map(codec.skips_fields, parts))
+                return _Typed(annotation, codec.codec_of(annotation), _mark_of(parts), by_fields)
         except Exception as error:
-            return _Codec(None, _loads_plain, f"its annotation cannot be used: {error}")
+            self._unusable = f"its annotation cannot be used: {error}"
+        return None
+
+
+def _mark_of(parts: list[Any]) -> bytes:
+    """A checksum of the classes and fields. `Product | None` has that of `Product`, as in a batch."""
+    classes = [part for part in parts if isinstance(part, type) and part is not type(None)]
+    names = [kind.__qualname__ for kind in classes if kind.__module__ not in ("types", "typing")]
+    checksum = zlib.crc32(ascii([names, [part for part in parts if type(part) is str]]).encode())
+    return _MARKED + f"{checksum & 0xFFFF:016b}".replace("0", " ").replace("1", "\n").encode()
 
 
 class _Returned(Json):
@@ -109,99 +150,3 @@ def serializer_for(function: Callable[..., Any], batch: bool = False) -> Seriali
             texts = annotationlib.get_annotations(function, format=annotationlib.Format.STRING)
             return _returned(texts.get("return", Any), function.__module__, batch)
         raise
-
-
-class _Codec(NamedTuple):
-    encode: Callable[[Any], bytes] | None
-    """None for plain JSON."""
-    decode: Callable[[bytes], Any]
-    unusable: str = ""
-    """Why an annotation is ignored."""
-
-
-def _codec_of(annotation: Any) -> _Codec:
-    if annotation is Any:
-        return _Codec(None, _loads_plain)
-    if not any(_is_pydantics(part) for part in _parts(annotation, set())):
-        return _Codec(
-            msgspec.json.Encoder(enc_hook=_as_builtin).encode, msgspec.json.Decoder(annotation).decode
-        )
-    from pydantic import TypeAdapter
-
-    adapter = TypeAdapter(annotation)
-    # A field may have different aliases for reading and writing, so names are safer. They need pydantic 2.11.
-    by_name = "by_name" in inspect.signature(adapter.validate_json).parameters
-    return _Codec(
-        functools.partial(adapter.dump_json, by_alias=not by_name, round_trip=True, warnings=False),
-        functools.partial(adapter.validate_json, by_alias=False, by_name=True)
-        if by_name
-        else adapter.validate_json,
-    )
-
-
-def _as_builtin(value: Any) -> Any:
-    """For what only acts as a dict or a tuple, such as a database driver's rows."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, Sequence):
-        return list(value)
-    raise TypeError(f"a {type(value).__name__} has no form in JSON")
-
-
-def _loads_plain(data: bytes) -> Any:
-    try:
-        return _decode_plain(data)
-    except msgspec.DecodeError:  # Only `json` reads back a lone surrogate, as from a file's name.
-        return json.loads(data.decode())
-
-
-def _is_pydantics(part: Any) -> bool:
-    return hasattr(part, "__get_pydantic_core_schema__") or hasattr(part, "__pydantic_validator__")
-
-
-def _parts(annotation: Any, seen: set[int]) -> Iterator[Any]:
-    """The annotation, and those inside it: its arguments, its fields', or what it is an alias of."""
-    yield annotation
-    inner = [*get_args(annotation)]
-    if id(annotation) not in seen:
-        if isinstance(annotation, type):
-            seen.add(id(annotation))
-            inner += get_type_hints(annotation).values()
-        elif type(annotation).__name__ == "TypeAliasType":
-            seen.add(id(annotation))
-            inner.append(annotation.__value__)
-    for part in inner:
-        yield from _parts(part, seen)
-
-
-def _check_same(written: Any, read: Any, path: str) -> None:
-    """Raises unless they are equal. A list and a tuple count as equal, and so do records' equal fields."""
-    if written == read:
-        return
-    # In the hour that the clocks repeat, times in different zones are never equal.
-    if type(read) is datetime.datetime and isinstance(written, datetime.datetime):
-        if written.isoformat() == read.isoformat():
-            return
-    elif (ours := _members(written)) and (theirs := _members(read)) and ours[0] is theirs[0]:
-        if lost := ours[1].keys() ^ theirs[1].keys():
-            raise ValueError(f"{path} would come back with different keys, such as {lost.pop()!r}")
-        for name, member in ours[1].items():
-            _check_same(member, theirs[1][name], f"{path}.{name}")
-        return
-    kind = "changed" if type(written) is type(read) else f"as {type(read).__name__}"
-    raise ValueError(f"the {type(written).__name__} at {path} would come back {kind}")
-
-
-def _members(value: Any) -> tuple[type, dict[Any, Any]] | None:
-    """A container's kind, and its members by name or position."""
-    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
-        return list, dict(enumerate(value))
-    if isinstance(value, Mapping):
-        return dict, dict(value)
-    if dataclasses.is_dataclass(value):
-        return type(value), {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(value, "__pydantic_private__"):
-        return type(value), dict(value) | (value.__pydantic_private__ or {})
-    return None
