@@ -15,7 +15,7 @@ import pytest
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection, connections, transaction
-from django.db.models import Sum
+from django.db.models import F, Sum
 from django.test import override_settings
 from django.test.utils import CaptureQueriesContext
 from django.utils.safestring import SafeString
@@ -210,6 +210,15 @@ def test_an_invalidation_follows_the_database_that_commits_last(name_of):
     assert name_of(1) == "new"
 
 
+def test_a_second_connection_of_an_alias_does_not_hide_the_first(name_of):
+    connection.ensure_connection()
+    with contextlib.closing(connections.create_connection("default")) as second, rolled_back():
+        second.ensure_connection()
+        rename("new")
+        assert name_of(1) == "new"
+    assert name_of(1) == "old"
+
+
 def test_transactions_without_atomic(name_of):
     transaction.set_autocommit(False)
     rename("new")
@@ -377,6 +386,37 @@ def test_model_instances_come_back_whole(guard):
     assert len(queries) == 0
     product.save()
     assert Product.objects.count() == 1
+
+
+def test_rows_of_a_class_that_has_no_name_can_be_cached(guard):
+    guard.get("k", lambda: Category.objects.values_list("name", named=True))
+    assert guard.get("k", pytest.fail)[0].name == "old"
+
+
+def test_a_lazy_queryset_runs_as_part_of_its_load(r, guard):
+    permits = []
+
+    def note(execute, *query):
+        permits.append(r("EXISTS db"))
+        return execute(*query)
+
+    with connection.execute_wrapper(note):
+        guard.get("a", lambda: {"rows": Category.objects.all()}, permits=("db", 1))
+        guard.get_many(["b"], lambda _: {"b": Category.objects.all()}, permits=("db", 1))
+    assert permits == [1, 1]
+    with pytest.raises(DatabaseError, match="division by zero"):
+        guard.get("c", lambda: Category.objects.annotate(ratio=F("pk") / 0))
+
+    assert guard.warm(["d", "e", "f"], lambda _: Category.objects.using("pooled")).failed == {}
+    counts = connections["pooled"].pool.get_stats()
+    assert counts["pool_available"] == counts["pool_size"]
+
+
+def test_an_async_function_is_refused_with_the_remedy_for_django(guard):
+    async def view(): ...
+
+    with pytest.raises(TypeError, match="sync_to_async"):
+        guard.cached("k")(view)
 
 
 @dataclasses.dataclass

@@ -52,6 +52,8 @@ class BaseGuard:
     """A method that a subclass may define, for the caller's `Isolation`. After a load it gets `loaded`."""
     _may_wait: Any = None
     """And this one: whether the caller may now wait for another's load, rather than load for itself."""
+    _call_loader: Any = None
+    """And this function, which is given a loader and its arguments, and calls it."""
 
     def __init__(self, source: Source, settings: Settings | None, prefix: Key, defaults: Options) -> None:
         if not isinstance(settings, Settings | None):
@@ -59,7 +61,7 @@ class BaseGuard:
         if not isinstance(prefix, (str, bytes)):
             raise TypeError(f"prefix must be str or bytes, not {prefix!r}")
         self._prefix = to_bytes(prefix)
-        self._hooks = Hooks(self._prefix, self._isolation, self._may_wait)
+        self._hooks = Hooks(self._prefix, self._isolation, self._may_wait, self._call_loader)
         policy_of({"ttl": 1, "stale": 1}, defaults, "", Stats(), self._hooks)  # A bad default fails here.
         self.stats: dict[str, Stats] = {"get": Stats(), "get_many": Stats(), "warm": Stats()}
         """This process's counters: by key template for cached functions, else by method."""
@@ -74,7 +76,8 @@ class BaseGuard:
         guards.add(self)
 
     def _pass_through(self) -> None:
-        self._source, self._hooks = None, Hooks(self._prefix, lambda loaded=False: Isolation.PRIVATE, None)
+        self._source = None
+        self._hooks = self._hooks._replace(isolation=lambda loaded=False: Isolation.PRIVATE, may_wait=None)
         self._defaults = {"ttl": 1} | self._defaults
 
     def _name(self, key: Key) -> bytes:
@@ -125,7 +128,9 @@ class BaseGuard:
         item_of(policy, "" if item else NO_ITEM)
         items = (lambda key: item_bytes(item(key))) if item else None
         serializer = policy.serializer or serializer_for(loader(load), batch=True)
-        read = Read(policy, serializer, values, load, items, tagger(listed(tags), policy), is_batch=True)
+        read = Read(
+            policy, serializer, values, _call(load, policy), items, _tagger(tags, policy), is_batch=True
+        )
         return Flow(self._engine(), read).run()
 
     def _warm(
@@ -227,8 +232,12 @@ def item_of(policy: Policy, item: object) -> bytes | None:
     return None if item is NO_ITEM else item_bytes(item)
 
 
-def tagger(tags: list[Any], policy: Policy) -> Callable[[Any], list[bytes]] | None:
-    return functools.partial(tags_of, tags, policy.prefix) if tags else None
+def _tagger(tags: Tags, policy: Policy) -> Callable[[Any], list[bytes]] | None:
+    return functools.partial(tags_of, names, policy.prefix) if (names := listed(tags)) else None
+
+
+def _call(load: Callable[..., Any], policy: Policy) -> Callable[..., Any]:
+    return functools.partial(policy.call_loader, load) if policy.call_loader else load
 
 
 def read_of(
@@ -243,4 +252,4 @@ def read_of(
     """A batch of one."""
     policy = with_functions(policy, options) if options else policy
     items = None if item is None else lambda _: item
-    return Read(policy, serializer, {name: None}, load, items, tagger(listed(tags), policy))
+    return Read(policy, serializer, {name: None}, _call(load, policy), items, _tagger(tags, policy))

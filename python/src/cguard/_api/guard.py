@@ -89,6 +89,8 @@ class Filter(BaseFilter):
 class Guard(CachingGuard[None, Warmed]):
     """Safe to share between threads, and across `fork`. `defaults` apply to every read."""
 
+    _FOR_ASYNC = "use cguard.asyncio.Guard"
+
     def __init__(
         self,
         client: redis.Redis | redis.RedisCluster,
@@ -167,7 +169,7 @@ class Guard(CachingGuard[None, Warmed]):
 
     def _wrap(self, function: Callable[..., Any], cached: CachedFunction) -> Any:
         if inspect.iscoroutinefunction(function):
-            raise TypeError(f"{function.__qualname__} is async: use cguard.asyncio.Guard")
+            raise TypeError(f"{function.__qualname__} is async: {self._FOR_ASYNC}")
         get, key_of, item_of = self._get, cached.key_of_call, cached.item_of_call
         policy, serializer, describe = cached.policy, cached.serializer, cached.read
 

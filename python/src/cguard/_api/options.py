@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, TypedDict
 
 from cguard._api.keys import to_bytes
-from cguard._api.serializer import Serializer
+from cguard._api.serializer import Json, Serializer
 from cguard._cache.policy import Isolation, Permits, Policy
 from cguard._cache.settings import Duration, check_count, check_seconds
 from cguard._cache.stats import Stats
@@ -62,6 +62,7 @@ class Hooks(NamedTuple):
     prefix: bytes
     isolation: Callable[..., Isolation] | None
     may_wait: Callable[[], bool] | None
+    call_loader: Callable[..., Any] | None
 
 
 def policy_of(defaults: Options, options: Options, function: str, stats: Stats, hooks: Hooks) -> Policy:
@@ -86,9 +87,7 @@ def policy_of(defaults: Options, options: Options, function: str, stats: Stats, 
     is_isolated = (lambda: isolation() is not Isolation.SHARED) if isolation else None
     return Policy(
         function=function,
-        prefix=hooks.prefix,
-        isolation=isolation,
-        may_wait=hooks.may_wait,
+        **hooks._asdict(),
         skips_hit_path=(lambda: True) if given["trace"] else is_isolated,
         tracer=_tracer(function) if given["trace"] else None,
         permits=None if given["permits"] is None else _permits(given["permits"], hooks.prefix),
@@ -123,6 +122,8 @@ def _check_together(given: dict[str, Any]) -> None:
         if not (given[name] is None or callable(given[name])):
             raise TypeError(f"{name} must be a function, not {given[name]!r}")
     serializer = given["serializer"]
+    if serializer is Json:
+        raise TypeError("serializer must be cguard.Json(), or cguard.Json(type), and not the class")
     if serializer is not None and not all(callable(getattr(serializer, n, None)) for n in ("dumps", "loads")):
         raise TypeError(f"serializer must have dumps and loads, which {serializer!r} lacks")
     if given["never_stale"] and (given["stale_on_error"] or given["local"]):

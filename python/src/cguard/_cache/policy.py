@@ -58,4 +58,5 @@ class Policy:
     tracer: Any
     isolation: Callable[..., Isolation] | None
     may_wait: Callable[[], bool] | None
+    call_loader: Callable[..., Any] | None
     skips_hit_path: Callable[[], bool] | None

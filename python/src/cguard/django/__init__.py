@@ -13,7 +13,7 @@ from django.db import connections
 
 import cguard
 from cguard._cache.policy import Isolation
-from cguard.django._pickles import SignedPickle
+from cguard.django._pickles import SignedPickle, evaluated
 from cguard.django._transactions import open_transactions, pool_is_held_dry
 
 __all__ = ["Guard", "guard"]
@@ -25,6 +25,9 @@ guard: "Guard"
 
 
 class Guard(cguard.Guard):
+    _call_loader = staticmethod(evaluated)
+    _FOR_ASYNC = "cache a plain function, and call it through sync_to_async"
+
     def __init__(self, *args: Any, **options: Any) -> None:
         options.setdefault("serializer", SignedPickle())
         options.setdefault("around", _closing_connections)

@@ -9,12 +9,29 @@ import functools
 import hmac
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any
 
+from django import db
 from django.db.models import Model
 from django.utils.crypto import salted_hmac
 
 SIGNATURE_BYTES = 32
+_UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError)
+
+
+def evaluated(load: Callable[..., Any], *args: Any) -> Any:
+    """What the loader returns, with every QuerySet in it run. Pickling finds them wherever they are.
+
+    Otherwise their queries would run after the load: with no permit, and outside `around`.
+    """
+    value = load(*args)
+    try:
+        pickle.dumps(value)
+    except Exception as error:
+        if isinstance(error, db.Error):  # Any other is the serializer's to report.
+            raise
+    return value
 
 
 class SignedPickle:
@@ -22,7 +39,7 @@ class SignedPickle:
         pickler = _Pickler(body := io.BytesIO())
         try:
             pickler.dump(value)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
+        except _UNPICKLABLE as error:
             raise TypeError(f"{error}. Return only what pickle can write, or pass serializer=") from error
         data = pickle.dumps((pickler.shapes, body.getvalue()))
         return self._signature(data) + data
@@ -54,8 +71,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind: Any = type(value)
-        # The model of a many-to-many table cannot be pickled by name.
-        if (fields := _fields(kind)) and not (isinstance(value, Model) and value._meta.auto_created):
+        if fields := _fields(kind):
             self.shapes[kind] = fields
         return NotImplemented
 
@@ -63,6 +79,10 @@ class _Pickler(pickle.Pickler):
 @functools.lru_cache(maxsize=1024)
 def _fields(kind: Any) -> frozenset[str]:
     """What an instance must have been stored with, to be of use to this code."""
+    try:
+        pickle.dumps(kind)
+    except _UNPICKLABLE:  # It has no name to be found by, like the rows of `values_list(named=True)`.
+        return frozenset()
     if issubclass(kind, Model):
         return frozenset(
             f"{field.attname}: {field.get_internal_type()}" for field in kind._meta.concrete_fields

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import re
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -125,35 +126,35 @@ class _Thread(threading.local):
     """Django's connections belong to threads too. Its own list of them takes microseconds to read."""
 
     @functools.cached_property
-    def transactions(self) -> dict[str, Transaction]:
-        """It starts with the connections from before this module was imported."""
-        return {each.alias: _transaction_of(each) for each in connections.all(initialized_only=True)}
+    def transactions(self) -> list[weakref.ref[Transaction]]:
+        """It starts with the connections from before this module was imported. An alias may have several."""
+        return [_transaction_of(each) for each in connections.all(initialized_only=True)]
 
 
-def _transaction_of(database: Any) -> Transaction:
+def _transaction_of(database: Any) -> weakref.ref[Transaction]:
     if not hasattr(database, "_cguard_transaction"):
         database._cguard_transaction = Transaction(database)
-    transaction: Transaction = database._cguard_transaction
-    return transaction
+    return weakref.ref(database._cguard_transaction)
 
 
 _thread = _Thread()
 
 
 def _connected(connection: Any, **_: object) -> None:
-    _thread.transactions[connection.alias] = _transaction_of(connection)
+    new = _transaction_of(connection)
+    _thread.transactions = [new, *(each for each in _thread.transactions if each() and each != new)]
 
 
 connection_created.connect(_connected)
 
 
 def open_transactions() -> list[Transaction]:
-    return [transaction for transaction in _thread.transactions.values() if transaction.is_open]
+    return [transaction for each in _thread.transactions if (transaction := each()) and transaction.is_open]
 
 
 def pool_is_held_dry() -> bool:
     """Whether this thread holds a connection of a pool that has no more to give."""
-    for database in (transaction.database for transaction in _thread.transactions.values()):
+    for database in (transaction.database for each in _thread.transactions if (transaction := each())):
         if (
             database.connection is not None
             and database.vendor == "postgresql"
