@@ -77,7 +77,7 @@ def answer(connection):
 
 
 @pytest.fixture
-def shop(tmp_path):
+def shop(request, tmp_path):
     with Server() as server, Postgres() as postgres, postgres.connect() as database:
         environment = os.environ | postgres.environment | {"REDIS_URL": server.url, "SECRET_KEY": "for tests"}
         environment |= {"DJANGO_SETTINGS_MODULE": "examples.django_shop.settings", "HOME": str(tmp_path)}
@@ -85,6 +85,7 @@ def shop(tmp_path):
             subprocess.run([sys.executable, "-m", "django", *command], cwd=ROOT, env=environment, check=True)
         command = [sys.executable, "-m", "gunicorn", "examples.django_shop.wsgi", "--bind", "127.0.0.1:0"]
         command += ["--workers", str(WORKERS), "--threads", str(THREADS), "--graceful-timeout", "5"]
+        command += getattr(request, "param", [])
         log = tmp_path / "gunicorn.log"
         with (
             log.open("w") as file,
@@ -95,6 +96,7 @@ def shop(tmp_path):
                     lambda: re.search(r"Listening at: http://.*:(\d+)", log.read_text()), timeout=60
                 )
                 shop = Shop(int(port[1]), server, postgres, database, log)
+                assert shop("/nowhere")[0] == 404  # A worker's first request starts its keeper.
                 shop.wait_for_the_filter()
                 yield shop
             finally:
@@ -140,6 +142,7 @@ def test_pages_are_cached_and_follow_every_write(shop):
     assert shop("/products/1") == (200, ["Jug", "5.00, in Cooking"])
 
 
+@pytest.mark.parametrize("shop", [["--preload"]], indirect=True, ids=["preload"])
 def test_a_stampede_makes_one_query_and_a_cold_cache_stays_within_the_pool(shop):
     ids = range(100, 200)
     shop.add_products(ids)
