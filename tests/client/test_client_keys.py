@@ -8,8 +8,10 @@ import types
 import uuid
 
 import cguard
+import cguard.asyncio
 import pytest
 from adapter import Origin, never
+from cguard import Json
 
 
 class Colour(enum.Enum):
@@ -94,6 +96,8 @@ def test_a_cached_function_keeps_its_name_and_signature(guard):
         ("{x}:{y[0]}", {}, "write each field"),
         ("{x}:{y!r}", {}, "write each field"),
         ("{x}:{}", {}, "write each field"),
+        ("{x}:{0}", {}, "write each field"),
+        ("{x}:{y.class}", {}, "write each field"),
         ("{x}:{y}", {"ignore": ["y"]}, "not in the template"),
         ("{x}:{y}", {"filter": "f"}, "which argument"),
         ("{x}:{y}", {"filter": "f", "item": "x"}, "item must be a template"),
@@ -119,6 +123,7 @@ BAD_OPTIONS = [
     {"background": "no"},
     {"stale_on_error": True},
     {"serializer": "json"},
+    {"serializer": Json},
     {"fallback": []},
     {"filter": "f"},
     {"item": 1},
@@ -149,6 +154,9 @@ def test_bad_arguments(r, app, guard):
         (lambda: app.guard(r.server, ttl=0), "ttl"),
         (lambda: app.guard(r.server, {"connections": 0}), "connections"),
         (lambda: app.Guard(r.server.url), "from_url"),
+        (lambda: app.Guard.from_url(None), "the URL must be"),
+        (lambda: app.Guard.passthrough().cached(sample(app.name)), "needs a key template"),
+        (lambda: app.Guard.passthrough().cached("k")(classmethod(sample(app.name))), "put @cached below"),
         (lambda: app.Guard.from_url(r.server.url, {"timeout": 1}), "settings"),
         (lambda: app.Guard.from_url(r.server.url).cached("k")(sample(app.name)), "ttl is required"),
     ]:
@@ -166,6 +174,14 @@ def test_a_function_of_the_other_kind_is_refused(r, app):
     function = sample("threads" if app.name == "asyncio" else "asyncio")
     with pytest.raises(TypeError, match="use cguard"):
         app.Guard.from_url(r.server.url, ttl=1).cached("k")(function)
+
+
+def test_an_async_generator_is_refused_with_the_remedy():
+    async def rows():
+        yield 1
+
+    with pytest.raises(TypeError, match="return a list"):
+        cguard.asyncio.Guard.passthrough().cached("k")(rows)
 
 
 @pytest.mark.parametrize("other", ["user:{name}:orders", "user:orders:{name}"])

@@ -72,6 +72,12 @@ def test_bad_tags_are_a_clear_error_that_stores_nothing(r, guard, tags, message)
     assert r.get("k").verdict == "miss"
 
 
+def test_none_is_no_tag(guard):
+    assert guard.get("a", Origin(), tags=None) == "row"
+    assert guard.get("b", Origin(), tags=[lambda _: None, lambda _: [None, "t"]]) == "row"
+    assert (guard.inspect("a").get("tags", []), guard.inspect("b")["tags"]) == ([], ["t"])
+
+
 def test_a_tag_template_must_name_the_functions_parameters(guard):
     with pytest.raises(ValueError, match=r"names \['cat'\]"):
         guard.cached("k:{n}", tags="cat:{cat}")(lambda n: n)

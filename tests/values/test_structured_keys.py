@@ -70,6 +70,7 @@ def test_different_arguments_make_different_keys():
         str(day),
     ]
     leaves += [dt.datetime(2020, 1, 2), uuid.UUID(int=0), "é", "\\xe9", "\udcff", [], {}]
+    leaves += [dt.time(1), dt.timedelta(hours=1), dt.timedelta(days=1), "1:00:00"]
     values = [[leaf] for leaf in leaves] + [{"a": leaf} for leaf in leaves]
     values += [[], (), {}, set(), [1, 2], [2, 1], (1, 2), {1, 2}, {1: 2}, {2: 1}, point(1, 2), [[1], 2], [12]]
     values += [

@@ -154,6 +154,10 @@ class Guard(CachingGuard[Done, Warm]):
         return (await Flow(engine, read).run(reply))[name]
 
     def _wrap(self, function: Callable[..., Any], cached: CachedFunction) -> Any:
+        if inspect.isasyncgenfunction(function):
+            raise TypeError(
+                f"{function!r} yields its values, and only a returned one can be cached: return a list"
+            )
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"{function!r} is not async, and would block the event loop: use cguard.Guard")
         get, key_of, item_of = self._get, cached.key_of_call, cached.item_of_call

@@ -57,6 +57,10 @@ class CachingGuard(BaseGuard, Generic[Done, Warm]):
 
     def cached(self, template: str, *, ignore: Collection[str] = (), **options: Any) -> Any:
         """Caches a function under the key that its arguments make in `template`."""
+        if not isinstance(template, str):
+            raise TypeError(
+                f'cached needs a key template, as in cached("user:{{user_id}}"), not {template!r}'
+            )
         return lambda function: self._wrap(
             function, CachedFunction(self, function, template, ignore, **options)
         )
@@ -79,6 +83,10 @@ class CachedFunction:
         hold: Duration | None = None,
         **options: Unpack[Options],
     ) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"cached needs a function, not a {type(function).__name__}: put @cached below that"
+            )
         keys = guard._templates[template] = Template(template, guard._templates)
         ignore = {ignore} if isinstance(ignore, str) else set(ignore)
         _check_parameters(function, template, keys, ignore)

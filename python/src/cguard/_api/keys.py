@@ -5,6 +5,7 @@ import datetime
 import enum
 import hashlib
 import inspect
+import keyword
 import re
 import string
 import sys
@@ -17,12 +18,11 @@ from typing import Any
 from cguard._cache.settings import printable
 
 Key = str | bytes
-_PRINTED = (str, int, float, Decimal, uuid.UUID, datetime.date, datetime.time)
+_PRINTED = (str, int, float, Decimal, uuid.UUID, datetime.date, datetime.time, datetime.timedelta)
 _SCALARS = (*_PRINTED, bytes, enum.Enum)
 _LITERALS = frozenset({str, int, float, bool, bytes, type(None)})
 _LIKE_RESERVED = re.compile("%(25)*(none|%[0-9A-F]{40})")
 """Strings that look like None or like a digest, or like such a string once it is escaped."""
-_FIELD = re.compile(r"(\w+)((?:\.\w+)*)")
 
 
 def to_bytes(key: Key) -> bytes:
@@ -99,6 +99,10 @@ def _field_text(value: object, spec: str, separator: str) -> str:
     return "%%" + hashlib.blake2b(_spelling(value).encode(), digest_size=20).hexdigest().upper()
 
 
+def _is_name(word: str) -> bool:
+    return word.isidentifier() and not keyword.iskeyword(word)
+
+
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     """Python 3.14 would evaluate the annotations, whose names may not exist at run time."""
     if sys.version_info >= (3, 14):
@@ -127,7 +131,7 @@ class Template:
             self._literals[-1] += literal
             if field is None:
                 continue
-            if conversion or "{" in (spec or "") or not _FIELD.fullmatch(field):
+            if conversion or "{" in (spec or "") or not all(map(_is_name, field.split("."))):
                 raise ValueError(f"{template!r}: write each field as {{name}} or {{name.attribute}}")
             self.fields.append(field)
             self._specs.append(spec or "")

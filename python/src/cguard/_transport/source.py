@@ -40,7 +40,7 @@ class Service:
 def client_at(url: str, flavour: Any) -> Any:
     try:
         return flavour.Redis.from_url(url)
-    except ValueError:  # Its text can quote the password.
+    except (ValueError, AttributeError, TypeError):  # Its text can quote the password.
         raise ValueError(
             "the URL must be like redis://user:password@host:6380/0, or start with rediss:// or unix://; "
             "in a password, write / as %2F, # as %23 and ? as %3F"
