@@ -11,7 +11,7 @@ export class NotDelivered extends Unavailable {
     readonly queued: boolean,
     cause: Error,
   ) {
-    const fate = queued ? "this process will replay it" : "too many are waiting to queue another";
+    const fate = queued ? "this process will replay it" : "the queue is full or closed, so it is lost";
     super(`an invalidation did not reach Redis (${cause.message}); ${fate}`, { cause });
   }
 }
@@ -31,3 +31,16 @@ export function ignoreOutage(error: unknown): undefined {
 }
 
 export type Warn = (message: string, error: unknown) => void;
+
+const print: Warn = (message, error) => console.warn(`cguard: ${message}: ${error}`);
+
+/** Warnings come from timers too, where an exception would end the process. So a failed one is printed. */
+export function neverThrowing(warn = print): Warn {
+  return async (message, error) => {
+    try {
+      await warn(message, error);
+    } catch (failure) {
+      console.warn("cguard: could not report:", message, error, failure);
+    }
+  };
+}

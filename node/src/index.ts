@@ -1,6 +1,6 @@
 import { Asker } from "./asker.js";
 import { DirectLoads } from "./direct.js";
-import { ignoreOutage, SerializationError } from "./errors.js";
+import { ignoreOutage, neverThrowing, SerializationError } from "./errors.js";
 import { tick } from "./flights.js";
 import { Flow } from "./flow.js";
 import { type Client, libraryOf } from "./libraries.js";
@@ -32,12 +32,12 @@ export class Guard {
   /** It copies the client's address, login and `keyPrefix`, and connects for itself at the first call. */
   constructor(client: Client, settings: Settings = {}) {
     check(settings, SETTINGS);
-    const { timeout = 0.8, directLoads = 8 } = settings;
-    const warn = settings.warn ?? ((message, error) => console.warn(`cguard: ${message}: ${error}`));
+    const { timeout = 0.8, directLoads = 8, deliveryTimeout = 5 } = settings;
+    const warn = neverThrowing(settings.warn);
     const library = libraryOf(client);
     this.#prefix = library.prefix;
     this.#router = new Router({ library, timeout, warn });
-    this.#outbox = new Outbox(this.#router, warn);
+    this.#outbox = new Outbox(this.#router, deliveryTimeout, warn);
     this.#asker = new Asker(this.#router, this.#outbox, this.#prefix);
     const loader = new Loader(this.#router, this.#prefix, warn);
     this.#flow = new Flow(this.#asker, loader, new DirectLoads(loader, directLoads), warn);
@@ -100,7 +100,7 @@ export class Guard {
     ]);
   }
 
-  /** It gives queued invalidations a second to get through, and closes the guard's own connections. */
+  /** It gives undelivered invalidations a second to get through, and closes the guard's own connections. */
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.#outbox.close();

@@ -52,6 +52,7 @@ function ioredis(client: Redis | Cluster): Library {
   const cluster = client.isCluster ? (client as Cluster) : undefined;
   let model = cluster ? undefined : (client as Redis);
   let connected: Promise<unknown> | undefined;
+  let db: number | undefined;
 
   async function dial(address: string, signal: AbortSignal): Promise<Connection> {
     if (cluster && !model && cluster.status !== "ready") {
@@ -62,9 +63,14 @@ function ioredis(client: Redis | Cluster): Library {
     model = (cluster && anyOf(cluster.nodes())) ?? model;
     signal.throwIfAborted();
     if (!model) throw new Error("the application's Cluster client knows no node");
+    // `select` changes the condition and not the options. Version 5 sets it aside while it reconnects.
+    const { prevCondition } = model as { prevCondition?: Redis["condition"] };
+    db ??= (prevCondition ?? model.condition)?.select ?? model.options.db;
     const copy = model.duplicate({
       ...endpointOf(address, cluster?.options.natMap),
       ...{
+        db,
+        disconnectTimeout: 0,
         lazyConnect: true,
         retryStrategy: null,
         sentinelRetryStrategy: () => null,
@@ -80,6 +86,7 @@ function ioredis(client: Redis | Cluster): Library {
     };
     let cause: unknown;
     copy.on("error", (error) => (cause = error));
+    copy.on("connect", () => copy.stream.unref());
     signal.addEventListener("abort", close);
     await copy.connect().catch((error) => (cause ??= error));
     await copy.ping().catch(() => {}); // Version 5 is ready before its login has been answered.
@@ -87,7 +94,7 @@ function ioredis(client: Redis | Cluster): Library {
       close();
       throw cause;
     }
-    const stream = copy.stream.unref();
+    const { stream } = copy;
     const flush = () => stream.uncork();
     return {
       isOpen: () => copy.status === "ready",
@@ -108,6 +115,19 @@ function nodeRedis(client: RedisClientType | RedisClusterType): Library {
   const cluster = "masters" in client ? client : undefined;
   const options = (cluster ? cluster._options : (client as RedisClientType).options) as RedisClusterOptions;
   let model = cluster ? undefined : (client as RedisClientType);
+  let selected: Promise<string | undefined> | undefined;
+
+  /** node-redis does not show which database `select` chose, so the server is asked, once. */
+  async function askDatabase(own: RedisClientType): Promise<string | undefined> {
+    if (!own.isOpen) return undefined;
+    try {
+      return / db=(\d+) /.exec(String(await own.sendCommand(["CLIENT", "INFO"])))?.[1];
+    } catch (error) {
+      if (/^(ERR|NOPERM) /.test((error as Error).message)) return undefined;
+      selected = undefined;
+      throw error;
+    }
+  }
 
   async function dial(address: string, signal: AbortSignal): Promise<Connection> {
     if (cluster && !(model && address)) {
@@ -118,8 +138,9 @@ function nodeRedis(client: RedisClientType | RedisClusterType): Library {
     signal.throwIfAborted();
     if (!model) throw new Error("the application's Cluster client is not connected");
     const endpoint = endpointOf(address, options?.nodeAddressMap);
+    const socket = { ...model.options?.socket, ...endpoint, signal };
     const copy = model.duplicate({
-      socket: { ...model.options?.socket, ...endpoint, reconnectStrategy: false, socketTimeout: undefined },
+      socket: { ...socket, reconnectStrategy: false, socketTimeout: undefined },
       ...{ url: undefined, readonly: false, clientSideCache: undefined, pingInterval: undefined },
       ...{ commandOptions: { timeout: undefined }, commandsQueueMaxLength: undefined },
       maintNotifications: "disabled",
@@ -127,8 +148,16 @@ function nodeRedis(client: RedisClientType | RedisClusterType): Library {
     const close = () => void (copy.isOpen && copy.destroy());
     copy.on("error", () => {}); // The commands in flight are rejected with the same error.
     signal.addEventListener("abort", close);
-    await copy.connect();
     copy.unref();
+    await copy.connect();
+    try {
+      if (!cluster) selected ??= askDatabase(model);
+      const database = await selected;
+      if (database && Number(database) !== (copy.options?.database ?? 0)) await copy.select(Number(database));
+    } catch (error) {
+      close();
+      throw error;
+    }
     return { isOpen: () => copy.isReady, send: (words) => copy.sendCommand(words), close };
   }
   return { prefix: String(options?.keyPrefix ?? ""), isCluster: !!cluster, dial };

@@ -35,6 +35,7 @@ export class Link {
   #isOnlySlow = false;
   #isClosed = false;
   #waits = 0;
+  readonly #dialing = new Set<AbortController>();
   readonly #waiting = new Set<Connection>();
   readonly #spare: Connection[] = [];
   readonly #queued = new Queue<() => void>();
@@ -96,6 +97,7 @@ export class Link {
   close(): void {
     this.#isClosed = this.isDown = true;
     this.#hangUp(new Error("the guard is closed"));
+    for (const abort of this.#dialing) abort.abort();
   }
 
   readonly #answered = (reply: unknown): unknown => {
@@ -140,6 +142,7 @@ export class Link {
   async #dial(ms: number, first?: string[]): Promise<Connection> {
     const abort = new AbortController();
     const timer = setTimeout(() => abort.abort(), ms).unref();
+    this.#dialing.add(abort);
     const dial = async () => {
       const connection = await this.context.library.dial(this.address, abort.signal);
       if (abort.signal.aborted) connection.close();
@@ -150,7 +153,10 @@ export class Link {
     return new Promise<Connection>((resolve, reject) => {
       abort.signal.addEventListener("abort", () => reject(new Error(`no connection within ${ms} ms`)));
       dial().then(resolve, reject);
-    }).finally(() => clearTimeout(timer));
+    }).finally(() => {
+      clearTimeout(timer);
+      this.#dialing.delete(abort);
+    });
   }
 
   /** The timer also keeps the process alive while a reply is awaited. */
@@ -182,7 +188,9 @@ export class Link {
   async #recover(): Promise<void> {
     while (this.isDown && !this.#isClosed) {
       try {
-        this.#connection = await this.#dial(SLOW_MS, this.probe);
+        // All probes give up at the same moments. One that awaits a TCP handshake keeps the process alive,
+        // so those of several links must not overlap for ever.
+        this.#connection = await this.#dial(SLOW_MS - (performance.now() % SLOW_MS), this.probe);
         this.isDown = false;
       } catch (error) {
         this.isDown = !MISTAKE.test((error as Error).message); // Callers are to see a wrong password.

@@ -118,13 +118,11 @@ export class Loader {
   }
 }
 
-/** It refuses what JSON would silently empty. */
+/** It refuses the types that JSON would silently empty. NaN depends on the data, so it is null as usual. */
 export function serialize(key: string, row: unknown): Data {
   if (row === null || row === undefined) return null;
   const refuseLoss = (name: string, value: unknown) => {
-    const isLost =
-      typeof value === "number" ? !Number.isFinite(value) : value instanceof Map || value instanceof Set;
-    if (isLost || (value === row && typeof row === "function")) {
+    if (value instanceof Map || value instanceof Set || (value === row && typeof row === "function")) {
       throw new TypeError(`JSON cannot hold ${String(value).slice(0, 40)}${name && ` in "${name}"`}`);
     }
     return value;

@@ -40,6 +40,8 @@ export interface Settings {
   timeout?: number;
   /** How many loads may run at once while Redis is down. The default is 8. */
   directLoads?: number;
+  /** How far into an outage invalidations wait for Redis, before they reject. The default is 5. */
+  deliveryTimeout?: number;
   /** Hears of errors that no caller gets, such as a failed refresh. The default prints them. */
   warn?: Warn;
 }
@@ -83,6 +85,7 @@ export const CREATED = rules({ filter: TEXT, item: ITEM, hold: SECONDS });
 export const SETTINGS = rules({
   timeout: TIMER,
   directLoads: [(value) => Number.isInteger(value) && isWithin(value, 1, Infinity), "a positive integer"],
+  deliveryTimeout: [(value) => value === 0 || TIMER[0](value), "from 0 to 86400 seconds"],
   warn: [(value) => typeof value === "function", "a function"],
 });
 

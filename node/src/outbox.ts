@@ -1,6 +1,6 @@
 // Invalidations, and their replay when Redis could not be reached.
 import { setTimeout as sleep } from "node:timers/promises";
-import { NotDelivered, Unavailable, type Warn } from "./errors.js";
+import { ignoreOutage, NotDelivered, Unavailable, type Warn } from "./errors.js";
 import type { Router } from "./router.js";
 
 const RETRY_MS = 100;
@@ -20,9 +20,15 @@ export class Outbox {
   /** The servers that have had all of `#tags`. */
   #current = new Set<string>();
   #isDraining = false;
+  #isClosed = false;
+  #sending = 0;
+  /** When the queue last stopped being empty. */
+  #behindSince = 0;
+  #pause?: Promise<unknown>;
 
   constructor(
     private readonly router: Router,
+    private readonly deliveryTimeout: number,
     private readonly warn: Warn,
   ) {}
 
@@ -44,6 +50,7 @@ export class Outbox {
         ]);
         return true;
       },
+      () => this.#keys.has(key),
     );
   }
 
@@ -52,6 +59,9 @@ export class Outbox {
     const queue = (broadcast: Broadcast) => {
       const name = JSON.stringify(broadcast.words);
       if (this.#tags.size >= MOST_QUEUED && !this.#tags.has(name)) return false;
+      // It takes the place of an equal one, so it is owed to every server that either is owed to.
+      const { told } = this.#tags.get(name) ?? broadcast;
+      for (const at of broadcast.told) if (!told.has(at)) broadcast.told.delete(at);
       this.#current = new Set([...broadcast.told].filter((at) => !this.#tags.size || this.#current.has(at)));
       this.#tags.set(name, broadcast);
       return true;
@@ -59,13 +69,15 @@ export class Outbox {
     return this.#deliver(
       () => this.#broadcast(all),
       () => !all.map(queue).includes(false),
+      () => all.some(({ words }) => this.#tags.has(JSON.stringify(words))),
     );
   }
 
-  /** Gives what is queued a last chance. */
+  /** Gives what is queued or on its way a last chance. */
   async close(): Promise<void> {
     const deadline = performance.now() + CLOSE_MS;
-    while (this.#size && performance.now() < deadline) await sleep(RETRY_MS / 10);
+    while ((this.#size || this.#sending) && performance.now() < deadline) await sleep(RETRY_MS / 10);
+    this.#isClosed = true;
     if (this.#size) this.warn("closing", new Unavailable(`${this.#size} invalidations never reached Redis`));
     this.#keys.clear();
     this.#tags.clear();
@@ -75,20 +87,31 @@ export class Outbox {
     return this.#keys.size + this.#tags.size;
   }
 
-  /** It tries twice, because Redis may be back before the breaker has noticed. A repeat does no harm. */
-  async #deliver(send: () => Promise<void>, queue: () => boolean): Promise<void> {
-    for (let tries = 1; ; tries++) {
-      try {
-        return await send();
-      } catch (error) {
-        if (!(error instanceof Unavailable)) throw error;
-        if (tries === 2) {
-          const queued = queue();
-          void this.#drain();
-          throw new NotDelivered(queued, error);
-        }
-      }
-      await sleep(RETRY_MS);
+  /**
+   * Early in an outage the caller waits for the replay, as a plain DEL waits out a restart. It then sends
+   * once more, to learn the outcome. A repeat does no harm.
+   */
+  async #deliver(send: () => Promise<void>, queue: () => boolean, isQueued: () => boolean): Promise<void> {
+    const keep = () => {
+      if (!this.#size) this.#behindSince = performance.now();
+      const queued = !this.#isClosed && queue();
+      void this.#drain();
+      return queued;
+    };
+    this.#sending++;
+    try {
+      if (await send().then(() => true, ignoreOutage)) return;
+      keep();
+      const deadline = this.#behindSince + this.deliveryTimeout * 1000;
+      do {
+        this.#pause ??= sleep(RETRY_MS).then(() => (this.#pause = undefined));
+        await this.#pause;
+      } while (isQueued() && performance.now() < deadline);
+      await send().catch((error) => {
+        throw error instanceof Unavailable ? new NotDelivered(keep(), error) : error;
+      });
+    } finally {
+      this.#sending--;
     }
   }
 

@@ -14,6 +14,7 @@ const read = () => guard.get("dated", () => ({ at: new Date(0), gone: undefined 
 const rows = await Promise.all([read(), read(), read()]);
 for (const row of rows) assert.deepEqual(row, { at: "1970-01-01T00:00:00.000Z" });
 assert.equal(new Set(rows).size, 3);
+assert.deepEqual(await guard.get("mean", () => ({ of: 0 / 0 }), { ttl }), { of: null });
 assert.equal(await guard.get("none", () => undefined, { ttl, stale: Infinity }), null);
 assert.equal(await guard.get("endless", () => 1, { ttl, stale: Infinity }), 1);
 assert.equal(await client.ttl("endless"), -1);
@@ -28,7 +29,7 @@ assert.equal(await tagged(null), null);
 const notFound = Object.assign(new Error("not found"), { status: 404 });
 const thrown = await guard.get("thrown", () => Promise.reject(notFound), { ttl }).catch((error) => error);
 assert.equal(thrown, notFound);
-for (const row of [1n, new Map([[1, 2]]), { ids: new Set() }, [Number.NaN], never]) {
+for (const row of [1n, new Map([[1, 2]]), { ids: new Set() }, never]) {
   await assert.rejects(
     guard.get("lossy", () => row, { ttl, lease: 600 }),
     SerializationError,
@@ -60,6 +61,7 @@ for (const [call, message] of [
   [() => guard.created("k"), /needs filter and item/],
   [async () => new Guard("redis://localhost"), /needs ioredis's/],
   [async () => new Guard(client, { directLoads: 0 }), /directLoads must be/],
+  [async () => new Guard(client, { deliveryTimeout: -1 }), /deliveryTimeout must be/],
 ]) {
   await assert.rejects(call, message);
 }

@@ -11,12 +11,12 @@ const camelCase = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperC
 const renamed = (options) => Object.fromEntries(Object.entries(options).map(([k, v]) => [camelCase(k), v]));
 
 const calls = {
-  async open({ guard, url, cluster, prefix, timeout, options }) {
+  async open({ guard, url, cluster, prefix, timeout, options: { deliveryTimeout = 0.3, ...options } }) {
     const own = await connect(process.argv[2], url, cluster, {
       ...(prefix && { keyPrefix: prefix }),
       ...options,
     });
-    opened.set(guard, { ...own, guard: new Guard(own.client, { timeout, warn() {} }) });
+    opened.set(guard, { ...own, guard: new Guard(own.client, { timeout, deliveryTimeout, warn() {} }) });
   },
   get({ id, guard, key, options }) {
     async function load() {

@@ -3,9 +3,10 @@
 import contextlib
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from faults import wait_for_waiters
+from faults import frozen, wait_for_waiters
 from network import Network
 from remote import NODE, Remote, Thrown, result, results
 
@@ -23,6 +24,42 @@ def client(request):
 def test_values_bad_input_and_the_end_of_the_process(r, client):
     command = ["node", NODE / "test/alone.mjs", client, r.server.url]
     assert subprocess.check_output(command, text=True, timeout=60) == "done\n"
+
+
+@pytest.mark.parametrize("name", ["select", "closeWhileInvalidating", "closeWhileRefused", "briefRefusal"])
+def test_the_start_and_the_end_of_a_guard(start, client, name):
+    command = ["node", NODE / "test/troubled.mjs", client, start().server.url, name]
+    assert subprocess.check_output(command, text=True, timeout=60) == "done\n"
+
+
+@pytest.mark.parametrize(("name", "backlog"), [("brokenWarn", 511), ("neverClosed", 511), ("neverClosed", 1)])
+def test_a_frozen_server_neither_ends_the_process_nor_keeps_it_alive(start, client, name, backlog):
+    """A full backlog leaves handshakes unanswered, as a lost host does."""
+    server = start("--tcp-backlog", backlog).server
+    command = ["node", NODE / "test/troubled.mjs", client, server.url, name]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "freeze\n"
+            with frozen(server):
+                assert process.communicate("\n", timeout=60)[0] == "done\n"
+            assert process.returncode == 0
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("by", ["invalidate", "invalidate_tags"])
+def test_an_invalidation_waits_out_a_restart(start, connect, by):
+    r = start()
+    guard = connect(r.server, deliveryTimeout=600)
+    guard.get("k", "old", tags=["k"])
+    r("SAVE")
+    r.server.kill()
+    with ThreadPoolExecutor() as pool:
+        invalidation = pool.submit(getattr(guard, by), "k")
+        assert guard.get("k", "direct") == "direct"
+        r.server.restart()
+        result(invalidation)
+    assert r.server.client().execute_command("CGUARD.GET_RO", "k")[0] == b"miss"
 
 
 def test_a_wait_leaves_the_applications_connection_free(r, guard):
