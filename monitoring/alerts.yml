@@ -62,3 +62,12 @@ groups:
         annotations:
           summary: A filter has stopped gating
           description: Made-up ids reach the database. CGUARD.HEALTH names the filter; rebuild it.
+
+      - alert: CguardRuleNotInForce
+        # A rule's first pauses from waiting are shorter than this.
+        expr: cguard_health_status{check="protection"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} does not fully protect its prefixes"
+          description: A user lacks a grant, or a rule has stopped waiting. CGUARD.HEALTH says which.

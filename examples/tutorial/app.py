@@ -28,7 +28,7 @@ def plain() -> str:
     return news
 
 
-@guard.cached("news", ttl=2)
+@guard.cached("news", ttl=2, stale=600)
 def guarded_news() -> str:
     return slow_query()
 

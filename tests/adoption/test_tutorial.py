@@ -46,4 +46,4 @@ def test_stampede_happens_and_is_stopped_twice(start):
     print(printed)
     plain, protected, guarded = map(int, OUTCOME.findall("".join(printed)))
     assert 1 <= max(protected, guarded) <= 6 < plain
-    assert "news" in printed[-1]
+    assert re.match("news holds a (fresh|stale) value", printed[-1])

@@ -21,6 +21,8 @@ tests:
       - {series: 'cguard_health_status{server="bad",check="origin_loads"}', values: 1x30}
       - {series: 'cguard_health_status{server="good",check="filters"}', values: 0x17 1 1 0x11}
       - {series: 'cguard_health_status{server="bad",check="filters"}', values: 1x30}
+      - {series: 'cguard_health_status{server="good",check="protection"}', values: 0x16 1x3 0x9}
+      - {series: 'cguard_health_status{server="bad",check="protection"}', values: 1x30}
       - {series: 'cguard_filter_gating{filter="users"}', values: 1x30}
       - {series: 'cguard_filter_gating{filter="orders"}', values: 0x30}
     promql_expr_test:
@@ -35,3 +37,4 @@ tests:
           - {labels: '{alertname="CguardOriginLoadsHigh",server="bad"}', value: 1}
           - {labels: '{alertname="CguardFilterNotGating",server="bad"}', value: 1}
           - {labels: '{alertname="CguardFilterNotGating",filter="orders"}', value: 1}
+          - {labels: '{alertname="CguardRuleNotInForce",server="bad"}', value: 1}

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -23,8 +24,10 @@ ODD_NAME = 'a"b\\c\nd'
 def export(launch):
     """`export(server, *args)` gives a function that scrapes."""
 
-    def export(server, *args):
-        process = launch(server, "exporter", "--port", "0", *args, stdout=subprocess.PIPE, text=True)
+    def export(server, *args, **options):
+        process = launch(
+            server, "exporter", "--port", "0", *args, stdout=subprocess.PIPE, text=True, **options
+        )
         url = re.search(r"http://127\.0\.0\.1:\d+/metrics", process.stdout.readline())[0]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         return lambda: direct.open(url, timeout=30).read().decode()
@@ -83,9 +86,34 @@ def test_outage_is_a_metric_and_ends(start, export):
     wait_until(lambda: values(scrape(), "up") == [1])
 
 
+def test_why_a_filter_cannot_be_asked_is_said_once(r, export, tmp_path):
+    r("SET f string")
+    with (log := tmp_path / "log").open("w") as errors:
+        scrape = export(r.server, "--filter", "f", stderr=errors)
+    assert [values(scrape(), "filter_gating") for _ in range(2)] == [[0], [0]]
+    assert log.read_text().count("the filter f: WRONGTYPE") == 1
+
+
 def test_every_primary_is_exported(cluster, export):
     text = export(cluster)()
     assert [values(text, "up", server=f"127.0.0.1:{node.port}") for node in cluster.primaries] == [[1]] * 3
+
+
+def test_the_manuals_user_may_watch_everything(cluster, export, cguard):
+    (grant,) = re.findall(r"^ACL SETUSER monitor .*", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
+    cluster.call(cluster.owner("f"), "CGUARD.BF.RESERVE", "f", 0.01, 100)
+    for server in cluster.servers:
+        cluster.call(server, *grant.split())
+        cluster.call(server, "CONFIG", "SET", "cguard.protect", "user:*")
+    place = SimpleNamespace(url=cluster.url.replace("//", "//monitor:password@"))
+    text = export(place, "--filter", "f")()
+    assert [values(text, name) for name in ("up", "rule_hits_total", "filter_items")] == [
+        [1] * 3,
+        [0] * 3,
+        [0],
+    ]
+    assert "user:* (protect)" in cguard(place, "top", "--interval", "0.01")[1]
+    assert [cluster.call(server, "ACL", "LOG") for server in cluster.servers] == [[]] * 3
 
 
 def test_port_in_use_is_named(r, cguard):

@@ -47,8 +47,9 @@ def test_deleted_ids_leave_on_schedule(r, keep, table):
     wait_for_gate(r, 1, 0, 0)
 
 
-def test_failing_command_is_reported_and_tried_again(r, keep, tmp_path):
-    keeper = keep(r, f"echo 1; test -e {tmp_path}/up || exit 3")
+@pytest.mark.parametrize("tail", ["", "| cat"])
+def test_failing_command_is_reported_and_tried_again(r, keep, tmp_path, tail):
+    keeper = keep(r, f"(echo 1; test -e {tmp_path}/up || exit 3) {tail}")
     assert "status 3" in keeper.stderr.readline()
     assert r("CGUARD.BF.CHECK f 2") == [1]
     (tmp_path / "up").touch()

@@ -73,6 +73,7 @@ ALL, PLAIN, NOT_A = ["a:1", "a:plain", "b:1"], ["a:plain"], ["a:plain", "b:1"]
         ("/0", [], [PLAIN, ALL, ALL]),
         ("/9", ["--match", "a:*"], [ALL, ALL, NOT_A]),
         ("", ["--match", "a:*"], [NOT_A, NOT_A, NOT_A]),
+        ("/9", ["--match", "a:*", "--match", "b:*"], [ALL, ALL, PLAIN]),
         ("", ["--match", ""], [ALL, ALL, ALL]),
     ],
 )

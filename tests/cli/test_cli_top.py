@@ -32,6 +32,9 @@ def test_trouble_is_one_line_without_the_password(start, cguard):
         (locked.server.url, "password is missing"),
         (gone.server.url, "refused"),
         ("localhost:6380", "redis://"),
+        ("", "the URL must be"),
+        (f"{bare.server.url}?family=0", "'family'"),
+        (f" {bare.server.url}\r", "loadmodule"),
     ]:
         status, _, errors = cguard(url, "top")
         assert (status, errors.count("\n"), cause in errors, "hunter2" in errors) == (1, 1, True, False), (
@@ -81,9 +84,16 @@ def test_every_primary_is_covered_even_when_one_is_down(cluster, launch):
     assert sorted(re.findall(r"/s  (\w)$", output, re.MULTILINE)) == ["b", "c"]
 
 
+def test_a_rule_that_some_primaries_lack_is_pointed_out(cluster, cguard):
+    for server, rules in zip(cluster.primaries, ["a:* ; b:*", "a:*", "a:*"], strict=True):
+        cluster.call(server, "CONFIG", "SET", "cguard.protect", rules)
+    output = cguard(cluster, "top", "--interval", "0.01")[1]
+    assert re.findall("only .*", output) == ["only 1 of 3 primaries have the rule b:* (protect)"]
+
+
 def test_each_rule_shows_its_rates(start, launch):
     r = start("--cguard.protect", "user:* ; feed:* OBSERVE ; user:session* OFF")
-    process = launch(r.server, "top", "--once", "--interval", "0.3", stdout=subprocess.PIPE, text=True)
+    process = launch(r.server, "top", "--once", "--interval", "0.3s", stdout=subprocess.PIPE, text=True)
     wait_until(lambda: r("GET feed:1") is None and process.poll() is not None)
     output = process.stdout.read()
     rows = {row[1]: re.findall(r"[\d,.]+", row[0]) for row in re.findall(r"(.*/s)  (\S+ \(\w+\))", output)}

@@ -55,15 +55,23 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return _parser().parse_args(argv)
 
 
+def _connect(url: str) -> Guard:
+    try:
+        return Guard.from_url(url, Settings(timeout=TIMEOUT))
+    except TypeError as error:
+        raise CommandError(f"the URL has an option that redis-py does not take: {error}") from error
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse(argv)
-    options.url = getattr(options, "url", None) or os.environ.get("CGUARD_URL") or DEFAULT_URL
+    # An empty --url, as from a variable that is not set, is an error and not the default server.
+    options.url = getattr(options, "url", os.environ.get("CGUARD_URL") or DEFAULT_URL).strip()
     # Each command reports trouble in its own place, where a log line would tear the screen.
     logging.getLogger("cguard").addHandler(logging.NullHandler())
     # Being told to end unwinds as Ctrl-C does, so that a rebuild is abandoned and the terminal restored.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with Guard.from_url(options.url, Settings(timeout=TIMEOUT)) as guard:
+        with _connect(options.url) as guard:
             options.run(guard, options)
     except KeyboardInterrupt:
         return 130

@@ -82,6 +82,7 @@ class Metrics(Collector):
         except (CguardError, redis.RedisError) as error:
             surveys = [Survey("unknown", error=str(error))]
         errors = {one.error for one in surveys if one.error}
+        filters = self._filter_metrics(errors)
         for new in errors - self._reported:
             print(f"cguard: {safe(new)}", file=sys.stderr, flush=True)
         self._reported = errors
@@ -95,17 +96,19 @@ class Metrics(Collector):
             _load_times(answered),
             *_rules(answered),
             *_health(answered),
-            *self._filter_metrics(),
+            *filters,
         )
 
-    def _filter_metrics(self) -> list[Metric]:
+    def _filter_metrics(self, troubles: set[str]) -> list[Metric]:
+        """A filter that cannot be asked counts as not gating, and the reason is added to `troubles`."""
         gating = _gauge("filter_gating", "Whether the filter turns made-up ids away.", "filter")
         items = _gauge("filter_items", "Items in the filter.", "filter")
         errors = _gauge("filter_error_ratio", "The filter's estimated false-positive rate.", "filter")
         for name in self._filters:
             try:
                 info = self._guard.filter(name).info()
-            except (CguardError, redis.RedisError):
+            except (CguardError, redis.RedisError) as error:
+                troubles.add(f"cannot ask about the filter {name}: {error}")
                 info = None
             gating.add_metric([name], bool(info and info.gating))
             if info:

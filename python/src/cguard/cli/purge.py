@@ -1,6 +1,7 @@
 """Delete cguard's keys: in the database that the URL names, or else in all. Other keys stay."""
 
 import argparse
+import itertools
 import os
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -9,23 +10,29 @@ from redis.connection import parse_url
 
 from cguard import Guard
 from cguard.cli.servers import Ask, Node, ask, database, info_fields, primaries
-from cguard.cli.text import CommandError
+from cguard.cli.text import CommandError, safe
 
 TYPES = (b"cguard-en", b"cguard-bf", b"cguard-rl", b"cguard-pm")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--match", metavar="PATTERN", help="only keys that match, as in SCAN: 'user:*'")
+    parser.add_argument(
+        "--match",
+        action="append",
+        metavar="PATTERN",
+        help="only keys that match, as in SCAN: 'user:*'; may be repeated",
+    )
     parser.add_argument("--yes", action="store_true", help="delete them; without this they are only counted")
     parser.set_defaults(run=run)
 
 
 def run(guard: Guard, options: argparse.Namespace) -> None:
     named = _named_database(options.url)
-    pattern = b"*" if options.match is None else os.fsencode(options.match)
+    patterns = options.match or ["*"]
     for node in primaries(guard):
-        for number in _databases(node) if named is None else [named]:
-            where = f"{node.name}, database {number}"
+        for number, text in itertools.product(_databases(node) if named is None else [named], patterns):
+            where = f"{node.name}, database {number}" + (f", {safe(text)}" if options.match else "")
+            pattern = os.fsencode(text)
             with database(node, number) as send:
                 found = _sweep(send, pattern, delete=options.yes)
                 print(f"{where}: {found:,} keys {'deleted' if options.yes else 'found'}")
@@ -33,7 +40,7 @@ def run(guard: Guard, options: argparse.Namespace) -> None:
                     raise CommandError(f"{where} has new keys already: stop their callers, and try again")
     if not options.yes:
         print("Nothing was deleted. Add --yes to delete them.")
-    elif named is None and pattern == b"*":
+    elif named is None and "*" in patterns:
         print("Now, on every server: SAVE, and BGREWRITEAOF if the AOF is on. Then the module can go.")
     else:
         print("Other keys were left. To remove the module, purge with no --match and no database in the URL.")

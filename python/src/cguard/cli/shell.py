@@ -1,6 +1,7 @@
 """Ids from a shell command, and the options that `filter rebuild` and `filter keep` share."""
 
 import argparse
+import shutil
 import subprocess
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
@@ -35,7 +36,9 @@ def ids_of(lines: Iterable[str], options: argparse.Namespace) -> Iterator[str]:
 
 
 def start(command: str, **options: Any) -> "subprocess.Popen[str]":
-    return subprocess.Popen(command, shell=True, stdout=subprocess.PIPE, encoding=ENCODING, **options)
+    """With `pipefail` where there is a bash: a query that dies behind `| tail` has not printed every id."""
+    shell = [bash, "-o", "pipefail"] if (bash := shutil.which("bash")) else ["/bin/sh"]
+    return subprocess.Popen([*shell, "-c", command], stdout=subprocess.PIPE, encoding=ENCODING, **options)
 
 
 def output_of(process: "subprocess.Popen[str]") -> Generator[str, None, None]:

@@ -1,7 +1,6 @@
 """Text for a terminal, and numbers from one."""
 
 import argparse
-import math
 import re
 
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -14,12 +13,6 @@ class CommandError(Exception):
 def safe(text: str) -> str:
     """A key may hold control characters, which must not reach the terminal as such."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
-def positive(text: str) -> float:
-    if not 0 < (number := float(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"must be a positive number, not {text!r}")
-    return number
 
 
 def duration(text: str) -> float:

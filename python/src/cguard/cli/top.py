@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cguard import Guard
 from cguard.cli.survey import SERVED, VERDICTS, Survey, survey
-from cguard.cli.text import CommandError, positive, safe
+from cguard.cli.text import CommandError, duration, safe
 
 BOLD, PLAIN = "1", "0"
 COLOURS = {"ok": "32", "warn": "33", "critical": "31"}
@@ -24,7 +24,7 @@ Line = tuple[str, str]
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--interval", type=positive, default=1, metavar="SECONDS", help="between updates (1)")
+    parser.add_argument("--interval", type=duration, default=1, metavar="TIME", help="between updates (1s)")
     parser.add_argument("--once", action="store_true", help="print one update and end, as when piped")
     parser.set_defaults(run=run)
 
@@ -107,6 +107,17 @@ def _rules(before: list[Survey], now: list[Survey]) -> list[Line]:
     lines = [
         (PLAIN, "".join(f"{rate:>15,.1f}/s" for rate in row.values()) + f"  {safe(prefix)} ({mode})")
         for (prefix, mode), row in rates.items()
+    ]
+    # Rules are not replicated, and CONFIG SET reaches one node.
+    holders = Counter((rule.prefix, rule.mode) for one in now for rule in one.rules)
+    answered = sum(not one.error for one in now)
+    lines += [
+        (
+            COLOURS["warn"],
+            f"warn     only {count} of {answered} primaries have the rule {safe(prefix)} ({mode})",
+        )
+        for (prefix, mode), count in holders.items()
+        if count < answered
     ]
     return [(BOLD, f"{heading}  Protected prefixes"), *lines] if lines else []
 
