@@ -11,8 +11,11 @@ export const tick = (): number => ++ticks;
 export class Flight<Outcome> {
   started = Infinity;
   #resolve!: (outcome?: Outcome) => void;
+  #succeed!: (outcome: Outcome) => void;
   #overdue?: NodeJS.Timeout;
   readonly #done = new Promise<Outcome | undefined>((resolve) => (this.#resolve = resolve));
+  /** It comes even if the followers were sent away first, and never if the work has no outcome. */
+  readonly outcome = new Promise<Outcome>((resolve) => (this.#succeed = resolve));
 
   constructor(
     private readonly open: Map<string, Flight<Outcome>>,
@@ -33,10 +36,11 @@ export class Flight<Outcome> {
     return began < this.started ? outcome : undefined;
   }
 
-  /** Only the first call counts. */
+  /** For followers, only the first call counts. */
   finish(outcome?: Outcome): void {
     clearTimeout(this.#overdue);
     if (this.open.get(this.name) === this) this.open.delete(this.name);
     this.#resolve(outcome);
+    if (outcome) this.#succeed(outcome);
   }
 }

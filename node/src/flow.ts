@@ -55,10 +55,15 @@ export class Flow {
     const deadline = performance.now() + 2000 * (maxLoad + lease);
     const name = `${neverStale} ${read.key}`;
     this.loader.enclosing(read.key);
+    // A load that loses its lease still answers those who began before it. Otherwise a key that is
+    // invalidated faster than it loads would send them from one load to the next without end.
+    const shared: Promise<Reply>[] = [];
     while (reply[0] === "busy") {
       if (performance.now() >= deadline) return this.direct.load(read, reply);
-      const led = this.#loads.get(read.key) ?? this.#waits.get(name);
-      if (led) reply = (await led.follow(read.began)) ?? (await this.#ask(read));
+      const load = this.#loads.get(read.key);
+      if (load && read.began < load.started) shared.push(load.outcome);
+      const led = load ?? this.#waits.get(name);
+      if (led) reply = (await Promise.race([led.follow(read.began), ...shared])) ?? (await this.#ask(read));
       else reply = await this.#waitInServer(read, new Flight(this.#waits, name), deadline);
     }
     return this.settle(read, reply);

@@ -84,9 +84,11 @@ export class Loader {
     let ending: string[] | undefined = ["CGUARD.FAIL", key, mine];
     try {
       const row = await this.call(read);
-      ending = ["CGUARD.UNLOCK", key, mine]; // The origin is not to blame for what fails from here on.
+      // A row that cannot be stored is a failure too. Otherwise its waiters would each load it, in turn.
       const data = serialize(key, row);
-      await this.router.call(this.#store(read, token, row, data)).then(
+      const store = this.#store(read, token, row, data);
+      ending = ["CGUARD.UNLOCK", key, mine];
+      await this.router.call(store).then(
         () => (ending = undefined),
         (error: Error) => {
           // With no placeholder, waiters learn that the server is full. Otherwise they would load in turn.

@@ -29,12 +29,19 @@ assert.equal(await tagged(null), null);
 const notFound = Object.assign(new Error("not found"), { status: 404 });
 const thrown = await guard.get("thrown", () => Promise.reject(notFound), { ttl }).catch((error) => error);
 assert.equal(thrown, notFound);
-for (const row of [1n, new Map([[1, 2]]), { ids: new Set() }, never]) {
+for (const [n, row] of [1n, new Map([[1, 2]]), { ids: new Set() }, never].entries()) {
   await assert.rejects(
-    guard.get("lossy", () => row, { ttl, lease: 600 }),
+    guard.get(`lossy${n}`, () => row, { ttl, lease: 600 }),
     SerializationError,
   );
 }
+
+// Its waiters do not each load it, one after another.
+let loads = 0;
+const unstorable = () => guard.get("big", () => BigInt(++loads), { ttl, lease: 600 });
+await Promise.all(Array.from({ length: 100 }, () => assert.rejects(unstorable, SerializationError)));
+assert.ok(loads < 50, `${loads} loads`);
+
 for (const [tags, message] of [
   [[7], /tag must be a string/],
   ["x".repeat(1025), /longer than 1024/],

@@ -54,6 +54,22 @@ def test_a_hung_load_that_was_invalidated_holds_up_no_waiter(r, guard):
     assert result(waiter) == "new"
 
 
+@pytest.mark.parametrize("client", ["ioredis", "redis"])
+def test_a_key_that_is_invalidated_faster_than_it_loads_starves_no_waiter(r, guard):
+    guard.start(["k"], max_load=600)
+    guard.load()
+    (waiter,) = join(r, guard, ["k"], max_load=600)
+    for barrier in ("a", "b"):
+        before = asked(r)
+        r("DEL k")
+        guard.start(["k"], max_load=600)
+        wait_until(lambda before=before: asked(r) >= before + 2, what="the waiter to ask again")
+        guard.get(barrier, 1)
+    _, second, third = (load for load in guard.loads if load.key == "k")
+    second.end("second")
+    assert (result(waiter), third.is_running) == ("second", True)
+
+
 def test_a_load_keeps_its_lease_and_a_wait_outlasts_the_timeout(r, connect, guard):
     callers = guard.start(["k"], lease=2)
     load = guard.load()
