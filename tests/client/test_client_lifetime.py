@@ -6,9 +6,13 @@ import subprocess
 import sys
 import threading
 
+import cguard
+import pytest
 from adapter import PATIENCE, Origin, background, never
 
-from harness import wait_until
+from harness import Cluster, wait_until
+
+PATIENT = cguard.Settings(timeout=30)
 
 
 def test_closing_leaves_no_thread_or_connection_and_a_later_call_starts_afresh(r, app):
@@ -80,3 +84,55 @@ print(guard.get("k", lambda: ending.wait() and "new", ttl=600, background=True))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "old\n"
     assert r.peek("k").value == '"new"'
+
+
+def forbid_threads(monkeypatch):
+    """As at the system's limit, and as Python 3.12 does once it has begun to exit."""
+
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+
+
+def test_a_guard_works_where_no_thread_can_be_started(r, monkeypatch):
+    forbid_threads(monkeypatch)
+    with cguard.Guard.from_url(r.server.url, PATIENT, ttl=600, lease=600, local=600) as guard:
+        assert guard.get("k", Origin(), tags="t") == guard.get("k", never) == "row"
+        r("SET k 2")
+        assert guard.get("k", never) == 2  # Nothing would listen for invalidations, so nothing is kept.
+        guard.invalidate("k")
+        with pytest.raises(ZeroDivisionError):
+            guard.get("k", lambda: 1 / 0)
+        with pytest.raises(RuntimeError, match="no thread"):
+            guard.warm(["a"], never)
+
+
+def test_so_does_one_on_a_cluster(monkeypatch):
+    keys = [f"k:{n}" for n in range(20)]
+    with Cluster() as cluster, cguard.Guard.from_url(cluster.url, PATIENT, ttl=600, lease=600) as guard:
+        forbid_threads(monkeypatch)
+        for row in ("old", "new"):
+            rows = dict.fromkeys(keys, row)
+            assert (
+                guard.get_many(keys, lambda _, rows=rows: rows, tags="t")
+                == guard.get_many(keys, never)
+                == rows
+            )
+            guard.invalidate_tags("t")
+        monkeypatch.undo()
+
+
+def test_an_invalidation_is_replayed_where_no_thread_can_be_started(start, monkeypatch):
+    server = start().server
+    guard = cguard.Guard.from_url(server.url, ttl=600)
+    server.client().set("k", 1)
+    server.client().save()
+    wait_until(lambda: guard.get("k", Origin()) == 1)
+    server.kill()
+    with pytest.raises(cguard.NotDelivered):
+        guard.invalidate("k")
+    forbid_threads(monkeypatch)
+    server.restart()
+    with guard:
+        wait_until(lambda: not server.client().exists("k"), what="the replay")

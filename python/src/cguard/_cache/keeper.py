@@ -34,8 +34,8 @@ class Keeper:
         self._every, self._check = check_seconds("every", every), check_seconds("check", check)
         self._schedule = flow.key + b":rebuilt"
         self._stopped = flow.engine.runtime.event()
-        if flow.engine.has_servers:
-            flow.engine.runtime.spawn(self._run, "keeper")
+        if flow.engine.has_servers and not flow.engine.runtime.spawn(self._run, "keeper"):
+            raise RuntimeError("no thread can be started for the keeper")
 
     def stop(self) -> None:
         """A rebuild that is under way is finished first."""

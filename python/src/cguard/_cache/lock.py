@@ -76,7 +76,9 @@ class BaseLock:
                     await engine.runtime.call(self._on_lost)
 
         # In the holder's context: the watchdog has that of whoever started it.
-        hold.on_lost = partial(contextvars.copy_context().run, engine.runtime.spawn, tell_holder, "lock")
+        hold.on_lost = partial(
+            contextvars.copy_context().run, engine.runtime.spawn_or_run, tell_holder, "lock"
+        )
         self._hold, self._holder, self._holder_pid = hold, holder, os.getpid()
         _taken.set((*held, self))
 

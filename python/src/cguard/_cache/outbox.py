@@ -139,7 +139,8 @@ class Outbox:
     def drain_soon(self) -> None:
         if self._has_work() and not (self._draining or self._closed):
             self._draining = True
-            self._runtime.spawn(self._drain_until_empty, "outbox")
+            if not self._runtime.spawn(self._drain_until_empty, "outbox"):
+                self._draining = False
 
     async def _drain_until_empty(self) -> None:
         while self._has_work() and not self._closed:

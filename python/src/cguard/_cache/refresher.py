@@ -56,8 +56,7 @@ class Refresher:
         if self._idle:
             self._idle.pop().set()
         elif self._workers < self._settings.refresh_workers:
-            self._workers += 1
-            contextvars.Context().run(self._runtime.spawn, self._work, "refresh")
+            self._workers += contextvars.Context().run(self._runtime.spawn, self._work, "refresh")
 
     async def _work(self) -> None:
         """A worker lives as long as the guard, so a pool of threads keeps few database connections."""

@@ -49,7 +49,7 @@ async def warm(engine: Engine, reads: Iterator[Read], concurrency: int) -> Warme
             finally:
                 free.release()
 
-    await engine.runtime.together([feed, *[work] * concurrency])
+    await engine.runtime.together([feed, *[work] * concurrency], must_overlap=True)
     return result
 
 

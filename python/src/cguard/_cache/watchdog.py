@@ -82,8 +82,7 @@ class Watchdog:
         with self._lock:
             self._holds.add(hold)
             if self._wakes_at is None:
-                self._wakes_at = 0.0
-                self._runtime.spawn(self._run, "watchdog")
+                self._wakes_at = 0.0 if self._runtime.spawn(self._run, "watchdog") else None
             elif hold.due_at < self._wakes_at:
                 self._alarm.set()
         return hold

@@ -44,8 +44,14 @@ class Runtime(Protocol):
 
     def slots(self, count: int) -> Slots: ...
 
-    def spawn(self, job: Job, name: str) -> None:
-        """Run a job in the background, with a copy of the caller's context variables."""
+    def spawn(self, job: Job, name: str) -> bool:
+        """Run a job in the background, with a copy of the caller's context variables.
+
+        False if no thread can be started: at the system's limit, or while Python 3.12 exits.
+        """
+
+    def spawn_or_run(self, job: Job, name: str) -> None:
+        """`spawn` for a short job, which the caller runs itself if need be."""
 
     def current(self) -> object:
         """This thread or task."""
@@ -53,8 +59,8 @@ class Runtime(Protocol):
     async def within(self, context: contextvars.Context, job: Job) -> None:
         """Run a job to its end, with these context variables."""
 
-    async def together(self, jobs: Sequence[Job]) -> None:
-        """Run jobs at once, and raise an exception of theirs once all have ended."""
+    async def together(self, jobs: Sequence[Job], must_overlap: bool = False) -> None:
+        """Run jobs at once if possible, and raise an exception of theirs once all have ended."""
 
     async def sleep(self, seconds: float) -> None: ...
 

@@ -106,11 +106,15 @@ class Tasks:
         make = partial(TaskWire, timeout, self._buffer)
         return (await asyncio.get_running_loop().create_connection(make, sock=sock, **options))[1]
 
-    def spawn(self, job: Job, name: str) -> None:
+    def spawn(self, job: Job, name: str) -> bool:
         """Not by the loop's task factory: an eager one would start the job inside its caller's lock."""
         task = asyncio.Task(job(), name=f"cguard-{name}")
         self._running.add(task)
         task.add_done_callback(self._running.discard)
+        return True
+
+    def spawn_or_run(self, job: Job, name: str) -> None:
+        self.spawn(job, name)
 
     def current(self) -> object:
         return asyncio.current_task()
@@ -118,7 +122,7 @@ class Tasks:
     async def within(self, context: contextvars.Context, job: Job) -> None:
         await context.run(asyncio.create_task, job())
 
-    async def together(self, jobs: Sequence[Job]) -> None:
+    async def together(self, jobs: Sequence[Job], must_overlap: bool = False) -> None:
         if len(jobs) == 1:
             return await jobs[0]()
         for error in await asyncio.gather(*(job() for job in jobs), return_exceptions=True):

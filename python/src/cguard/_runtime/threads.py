@@ -80,9 +80,19 @@ class Threads:
         sock.settimeout(timeout)
         return ThreadWire(tls.wrap_socket(sock, server_hostname=host) if tls else sock, timeout)
 
-    def spawn(self, job: Job, name: str) -> None:
+    def spawn(self, job: Job, name: str) -> bool:
         context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=(run, job()), name=f"cguard-{name}", daemon=True).start()
+        try:
+            threading.Thread(
+                target=lambda: context.run(run, job()), name=f"cguard-{name}", daemon=True
+            ).start()
+        except RuntimeError:
+            return False
+        return True
+
+    def spawn_or_run(self, job: Job, name: str) -> None:
+        if not self.spawn(job, name):
+            run(job())
 
     def current(self) -> object:
         return threading.get_ident()
@@ -90,7 +100,7 @@ class Threads:
     async def within(self, context: contextvars.Context, job: Job) -> None:
         context.run(run, job())
 
-    async def together(self, jobs: Sequence[Job]) -> None:
+    async def together(self, jobs: Sequence[Job], must_overlap: bool = False) -> None:
         ends: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
         async def report(job: Job) -> None:
@@ -100,9 +110,10 @@ class Threads:
             except BaseException as error:
                 ends.put(error)
 
-        for job in jobs[1:]:
-            self.spawn(partial(report, job), "together")
-        for job in jobs[:1]:
+        left = [job for job in jobs[1:] if not self.spawn(partial(report, job), "together")]
+        if must_overlap and left and len(left) == len(jobs) - 1:
+            raise RuntimeError("no thread can be started")
+        for job in [*jobs[:1], *left]:
             await report(job)
         for error in [ends.get() for _ in jobs]:
             if error:

@@ -1,6 +1,5 @@
 """Keeps callers away from a server while it is unwell, and watches for its return."""
 
-import contextlib
 import enum
 import threading
 import time
@@ -70,9 +69,7 @@ class Breaker:
             self._tripped_at, self._diagnosed = time.monotonic(), self._runtime.event()
         log.warning("Redis at %s is %s: %s", self._name, health.value, self._cause)
         self._pool.reset()
-        try:
-            self._runtime.spawn(self._probe_until_up, "breaker")
-        except RuntimeError:  # No thread can be started just now, so callers have to be the probe.
+        if not self._runtime.spawn(self._probe_until_up, "breaker"):  # Callers have to be the probe.
             self.health = Health.UP
 
     async def serves_reads(self) -> bool:
@@ -90,10 +87,9 @@ class Breaker:
         recovered = self._runtime.event()
         while not (self.closed or recovered.is_set()):
             done, self._alarm = self._runtime.event(), self._runtime.event()
-            with contextlib.suppress(RuntimeError):
-                self._on_trouble()
-                self._runtime.spawn(partial(self._probe, done, recovered), "probe")
-                await done.wait(HUNG_PROBE)
+            self._on_trouble()
+            self._runtime.spawn_or_run(partial(self._probe, done, recovered), "probe")
+            await done.wait(HUNG_PROBE)
             if not (self.closed or recovered.is_set()):
                 await self._alarm.wait(PROBE_PERIOD)
 

@@ -172,7 +172,7 @@ class Node:
             with contextlib.suppress(Exception):
                 await self.run(commands, urgent=True)
 
-        self._runtime.spawn(run, "command")
+        self._runtime.spawn_or_run(run, "command")
 
     async def wait(self, commands: Sequence[Command], seconds: float) -> Any:
         """Let the last command wait in the server, on a connection of its own. Without one, poll once."""

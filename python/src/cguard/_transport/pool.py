@@ -137,8 +137,7 @@ class Pool:
             self._open.add(wire)
             self.give_back(wire)
             if len(self._open) > self._limits.connections + 1 and not self._trimming:
-                self._runtime.spawn(self._trim, "pool")
-                self._trimming = True
+                self._trimming = self._runtime.spawn(self._trim, "pool")
 
     async def _trim(self) -> None:
         """Closes what a burst of waits has left, late enough that the next burst can use it."""
@@ -172,9 +171,8 @@ class Pool:
         turn.served.set()
 
     def _dial_soon(self) -> Event:
-        """With the lock held, so that the job cannot end before it is counted."""
-        self._runtime.spawn(partial(self._dial, done := self._runtime.event()), "connect")
-        self._dials.add(done)
+        self._dials.add(done := self._runtime.event())
+        self._runtime.spawn_or_run(partial(self._dial, done), "connect")
         return done
 
     async def _dial(self, done: Event) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
+from cguard._runtime.threads import run
 from cguard._transport.breaker import Health
 from cguard._transport.contract import Context, fields, log
 from cguard._transport.dialer import is_misconfiguration
@@ -139,12 +140,18 @@ class Topology:
     def refresh_soon(self) -> None:
         if not (self._refreshing or self._closed):
             self._refreshing = True
-            try:
-                self._runtime.spawn(self._refresh_in_background, "topology")
-            except RuntimeError:  # No thread can be started just now.
+            if not self._runtime.spawn(self._refresh_in_background, "topology"):
+                run(self._try_refresh())
                 self._refreshing = False
 
     async def _refresh_in_background(self) -> None:
+        await self._try_refresh()
+        await self._runtime.sleep(REFRESH_PAUSE)
+        self._refreshing = False
+        if not (self.primary or self._slots or is_misconfiguration(self._problem)):
+            self.refresh_soon()  # Or the first call after Redis has come up would still find it down.
+
+    async def _try_refresh(self) -> None:
         try:
             await self._refresh()
             self._problem = None
@@ -153,16 +160,12 @@ class Topology:
                 log.warning("cannot find out where Redis is: %s", error)
             self._problem = error
         self._tried.set()
-        self._refreshed_at, known = time.monotonic(), self.primary or self._slots
-        if known:
+        self._refreshed_at = time.monotonic()
+        if self.primary or self._slots:
             period = (
                 CLUSTER_REFRESH_PERIOD if self._slots else REFRESH_PERIOD if self._sentinels else math.inf
             )
             self.refresh_at = self._refreshed_at + period
-        await self._runtime.sleep(REFRESH_PAUSE)
-        self._refreshing = False
-        if not (known or is_misconfiguration(self._problem)):
-            self.refresh_soon()  # Or the first call after Redis has come up would still find it down.
 
     async def _refresh(self) -> None:
         if self._sentinels:

@@ -96,8 +96,12 @@ class Tracker:
                 node.judge(None, failure)
                 return
             link = self._links[node] = Link(wire, prefixes, hello[b"role"], generation)
-            self._runtime.spawn(partial(self._listen, node, link), "tracker")
-            wire = None
+            if self._runtime.spawn(partial(self._listen, node, link), "tracker"):
+                wire = None
+            else:
+                del self._links[node]
+                self._clear()
+                pause = RETRY_SECONDS
         finally:
             self._retry_at[node] = time.monotonic() + pause
             if wire:

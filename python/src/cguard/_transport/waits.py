@@ -42,8 +42,7 @@ class Waits:
             with self._lock:
                 self._keys[wire] = self._dialect.key_of(command)
                 if not self._watching:
-                    self._runtime.spawn(self._watch, "waits")
-                    self._watching = True
+                    self._watching = self._runtime.spawn(self._watch, "waits")
             if preamble and isinstance(failure := (await wire.exchange(preamble))[-1], Exception):
                 return failure
             wire.send(self._dialect.with_wait(command, seconds))
