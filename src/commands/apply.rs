@@ -63,7 +63,7 @@ fn apply(call: &mut Call) -> Result<()> {
 fn decode_entry(key: &WriteKey, body: Reader) -> Result<Entry> {
     let mut entry = body.last(Entry::decode)?;
     if entry.tags().is_some() {
-        server::with_tags(|tables| entry.catch_up(tables, key.context().db()));
+        server::with_tags(|tables| entry.arrive(tables, key.context().db()));
     }
     Ok(entry)
 }

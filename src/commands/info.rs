@@ -17,7 +17,7 @@ pub fn info(info: &Info) {
     info.field(c"waited_keys", server::waited_keys());
     info.field(c"valueless_entries", server::valueless_entries());
     let tags = server::try_with_tags(|tables| {
-        [tables.count(), tables.bytes, tables.recent_bytes, tables.has_sweep_to_do().into()]
+        [tables.count(), tables.bytes, tables.recent_bytes, tables.sweep.is_due().into()]
     });
     for (name, value) in [c"tags", c"tag_bytes", c"tag_recent_bytes", c"tag_sweep"]
         .into_iter()

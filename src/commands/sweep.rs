@@ -50,10 +50,10 @@ fn sweep(server: &mut Server, now: Millis) -> bool {
     let (began, swept) = (Instant::now(), stats::ENTRIES_SWEPT.get());
     let mut place = lock(&SWEEP)
         .take()
-        .or_else(|| with_tags(|tables| tables.begin_sweep()).then(|| (0, Cursor::new())));
+        .or_else(|| with_tags(|tables| tables.sweep.begin()).then(|| (0, Cursor::new())));
     while let Some((db, cursor)) = place.as_mut().filter(|_| began.elapsed() < SLICE) {
         if !server.select(*db) {
-            with_tags(|tables| tables.sweeping = false);
+            with_tags(|tables| tables.sweep.finish());
             return false;
         }
         let (names, more) = server.scan(cursor, |key| outlasted_end(key).is_some());
@@ -71,7 +71,7 @@ fn outlasted_end(key: &Key) -> Option<Millis> {
     let entry = key.get::<Entry>().ok()?.filter(|entry| entry.tags().is_some())?;
     let end = entry.expires_at();
     if end == NEVER {
-        with_tags(|tables| tables.has_endless = true);
+        with_tags(|tables| tables.sweep.note_endless());
     }
     Some(end).filter(|&end| end < key.expires_at().unwrap_or(NEVER))
 }

@@ -186,7 +186,9 @@ fn store(
         let load = Load { token, began: now - took.unwrap_or(0), ended: now };
         let names = call.args[options.tags.clone()].iter().map(|name| name.bytes());
         with_tags(|tables| {
-            tables.has_endless |= options.stale_window == NEVER;
+            if options.stale_window == NEVER {
+                tables.sweep.note_endless();
+            }
             Tags::join(tables, db, names, load)
         })
     });

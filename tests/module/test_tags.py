@@ -215,6 +215,57 @@ def test_dead_entry_without_a_ttl_is_removed(start, reloaded):
     wait_until(lambda: r("DBSIZE") == 0, what="the second sweep")
 
 
+def begin_long_sweep(r):
+    """Returns when it has passed database 0. It stays in database 1 until that is flushed."""
+    r.pipeline(["SELECT 1", "DEBUG POPULATE 300000", "SELECT 0"])
+    store(r, "marker", "marker", "EX 600 STALE FOREVER")
+    invalidate(r, "marker")
+    wait_until(lambda: r("DBSIZE") == 0, what="the sweep to begin")
+
+
+def finish_sweep(r):
+    r.pipeline(["SELECT 1", "FLUSHDB", "SELECT 0"])
+    wait_until(lambda: not r.stats()["tag_sweep"], what="the sweep to end")
+
+
+@pytest.mark.parametrize("move", ["SWAPDB 0 2", "MOVE k 0", "COPY k k DB 0"])
+@pytest.mark.parametrize("dies", ["before", "after"])
+def test_entry_without_a_ttl_that_moves_behind_the_sweep_is_removed(start, move, dies):
+    r = start()
+    r("SELECT 2")
+    store(r, "k", "x", "EX 600 STALE FOREVER")
+    begin_long_sweep(r)
+    r.pipeline(["SELECT 2", *["CGUARD.TAG.INVALIDATE 1 x"] * (dies == "before"), move])
+    finish_sweep(r)
+    if dies == "after":
+        invalidate(r, "x")
+    wait_until(lambda: r("DBSIZE") == 0, what="the dead entry to go")
+
+
+@pytest.mark.parametrize("move", ["MOVE k 1", "COPY k k DB 1"])
+def test_entry_without_a_ttl_that_arrives_dead_is_removed(start, move):
+    r = start()
+    store(r, "k", "x", "EX 600 STALE FOREVER")
+    r.pipeline(["SELECT 1", "CGUARD.TAG.INVALIDATE 1 x", "SELECT 0"])
+    wait_until(lambda: not r.stats()["tag_sweep"], what="the sweep to end")
+    r.pipeline([move, "SELECT 1"])
+    wait_until(lambda: r("DBSIZE") == 0, what="the dead entry to go")
+
+
+def test_sweeping_stops_when_every_entry_has_a_ttl(start):
+    r = start("--hz", 100)
+    r("DEBUG POPULATE 30000")
+    store(r, "k", "x", "EX 600 STALE FOREVER")
+
+    def has_stopped_while_busy():
+        store(r, "mortal", "x")
+        r.pipeline(["RENAME mortal renamed", "CGUARD.TAG.INVALIDATE 1 x"])
+        return not r.stats()["tag_sweep"]
+
+    wait_until(has_stopped_while_busy)
+    assert r("EXISTS k") == 0
+
+
 @pytest.mark.parametrize("removal", ["FLUSHALL ASYNC", "FLUSHALL SYNC", "expiry"])
 def test_tags_cost_nothing_once_their_entries_are_gone(start, removal):
     r = start("--cguard.lease", 0.01, "--cguard.lease-grace", 0.01, "--hz", 100)
@@ -236,6 +287,16 @@ def test_past_its_memory_for_invalidations_the_server_refuses_older_fills(start)
     assert stats["tag_recent_bytes"] <= 10 * 1024 and stats["tags"] + stats["tags_forgotten"] == 1000
     assert r.fill("k", "old", token, "EX 600 TAGS 1 t0") == 0
     assert r.fill("k", "new", r.lease("k"), "EX 600 TAGS 1 t0") == 1
+
+
+def test_lowered_memory_for_invalidations_is_given_back_in_steps(start):
+    r = start()
+    r.pipeline([("CGUARD.TAG.INVALIDATE", 1000, *range(n, n + 1000)) for n in range(0, 20_000, 1000)])
+    r("CONFIG SET cguard.tag-memory 10kb")
+    invalidate(r, "x")
+    assert 0 < r.stats()["tags_forgotten"] < 1000
+    r.pipeline(["CGUARD.TAG.INVALIDATE 1 x"] * 200)
+    assert r.stats()["tag_recent_bytes"] <= 10 * 1024
 
 
 def test_long_load_is_not_refused_for_another_tags_invalidation(start):

@@ -8,7 +8,7 @@ from support.client import Client
 from support.clock import Clock
 from support.topology import catch_up, follow, move_atomically, restart
 
-from harness import Cluster
+from harness import Cluster, wait_until
 
 
 @pytest.mark.parametrize("synced", ["before", "after"])
@@ -68,6 +68,21 @@ def test_old_primary_hears_of_an_invalidation_dated_before_its_own_fill(start, t
     new("CGUARD.TAG.INVALIDATE 1 x")
     catch_up(old, new)
     assert [node.peek("k").verdict for node in (old, new)] == ["miss", "miss"]
+
+
+def test_moved_entry_dies_on_a_replica_that_is_behind(start):
+    primary, replica = start(), start("--cguard.lease", 0.001, "--cguard.lease-grace", 0.001, "--hz", 100)
+    follow(replica, primary)
+    replica.pipeline(["CONFIG SET masterauth wrong", "CLIENT KILL TYPE master"])
+    primary.pipeline(
+        ["CGUARD.SET k old EX 600 TAGS 1 x", "MOVE k 1", "SELECT 1", "CGUARD.TAG.INVALIDATE 1 x"]
+    )
+    replica.let_pass(50)
+    replica("CONFIG SET masterauth", "")
+    catch_up(replica, primary)
+    wait_until(lambda: replica.stats()["tag_recent_bytes"] == 0, what="the replica to forget")
+    replica("SELECT 1")
+    assert [node.peek("k").verdict for node in (primary, replica)] == ["miss", "miss"]
 
 
 def test_fill_right_after_a_restart_is_alive_in_the_aof(start):

@@ -42,13 +42,26 @@ impl Entry {
 
     /// Applies what has happened to its tags, and makes it an entry of `db`.
     pub fn catch_up(&mut self, tables: &mut Tables, db: i32) {
-        let decoded = self.tags().is_some_and(Tags::is_decoded);
         self.apply_invalidations(tables, Some(db));
         if let Some(tags) = self.tags_mut() {
             tags.rejoin(tables, db);
-            tables.has_endless |= self.stale_until == NEVER;
-            tables.wants_sweep |= decoded && self.filling.content() == Content::Nothing;
+            if self.stale_until == NEVER {
+                tables.sweep.note_endless();
+            }
         }
+    }
+
+    /// As `catch_up`, for an entry that was decoded or copied.
+    pub fn arrive(&mut self, tables: &mut Tables, db: i32) {
+        self.catch_up(tables, db);
+        if self.filling.content() == Content::Nothing {
+            tables.sweep.note_dead_arrival();
+        }
+    }
+
+    /// Whether its key may have no TTL. An entry that a tag has emptied does not know.
+    pub fn may_be_endless(&self) -> bool {
+        self.stale_until == NEVER || self.filling.content() == Content::Nothing
     }
 
     /// What a tagged entry is saved as. It joins no tag, so a snapshot's child may ask too.

@@ -60,10 +60,6 @@ impl Tags {
         self.left_at != 0 || self.links.iter().any(|link| link.ended().is_some())
     }
 
-    pub fn is_decoded(&self) -> bool {
-        self.links.iter().any(|link| link.table().is_none())
-    }
-
     pub fn left_at(&self) -> Option<Token> {
         Token::new(self.left_at)
     }

@@ -12,6 +12,7 @@ mod generation;
 mod history;
 mod invalidation;
 mod links;
+mod sweep;
 mod tables;
 #[cfg(test)]
 mod tests;

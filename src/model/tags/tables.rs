@@ -13,11 +13,14 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 use super::generation::{Generation, Home, Name, Released};
 use super::history::{Barrier, History, Stamp};
 use super::invalidation::Invalidation;
+use super::sweep::Sweep;
 use crate::model::time::{Micros, Millis};
 use crate::model::token::Token;
 
 /// About what a tag takes besides its name.
 pub(super) const TAG_BYTES: usize = 320;
+/// How far one invalidation shrinks the memory of recent ones, after its cap has been lowered.
+const SHRINK_STEP: usize = 64 << 10;
 
 /// The hash of a tag's name comes first, so that one comparison nearly always decides.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,16 +50,11 @@ pub struct Tables {
     recent: BTreeSet<(Micros, Id)>,
     released: (Sender<Released>, Receiver<Released>),
     seed: u64,
-    /// The longest lease that is out, with its grace, and when that ends.
+    /// Of the long leases that are out, with their grace: the greatest length, and the last end.
     longest_load: (Millis, Millis),
     pub bytes: usize,
     pub recent_bytes: usize,
-    /// Whether a tagged entry may have no TTL. A sweep finds out anew.
-    pub has_endless: bool,
-    /// Whether a dead entry may have no TTL.
-    pub(in crate::model) wants_sweep: bool,
-    /// Until a sweep ends, `has_endless` is incomplete.
-    pub sweeping: bool,
+    pub sweep: Sweep,
     /// Whether effects can come from another primary, with a slot that migrates.
     pub clustered: bool,
 }
@@ -73,9 +71,7 @@ impl Tables {
             longest_load: (0, 0),
             bytes: 0,
             recent_bytes: 0,
-            has_endless: false,
-            wants_sweep: false,
-            sweeping: false,
+            sweep: Sweep::default(),
             clustered: false,
         }
     }
@@ -105,6 +101,7 @@ impl Tables {
     pub fn swap(&mut self, first: i32, second: i32) {
         self.table_of(first.max(second));
         self.of_db.swap(first as usize, second as usize);
+        self.sweep.note_swap();
     }
 
     fn id(&self, table: usize, name: &[u8]) -> Id {
@@ -149,6 +146,10 @@ impl Tables {
     pub fn invalidate(&mut self, db: i32, invalidation: &Invalidation, most_bytes: usize) -> u64 {
         let Invalidation { stamp, soft, hold_until, ref names } = *invalidation;
         let table = self.table_of(db);
+        let most_bytes = most_bytes.max(self.recent_bytes.saturating_sub(SHRINK_STEP));
+        if !soft {
+            self.sweep.note_invalidation();
+        }
         for name in names {
             let id = self.id(table, name);
             let (slot, _) = self.slot(id, name);
@@ -159,7 +160,6 @@ impl Tables {
                 slot.history.last_hard = after.stamp.at;
             }
             std::mem::take(&mut slot.current).upgrade().inspect(|it| it.end(after.stamp.at));
-            self.wants_sweep |= !soft && (self.has_endless || self.sweeping);
             if !self.recent.remove(&(before.passed_at(), id)) {
                 self.recent_bytes += TAG_BYTES + name.len();
             }
@@ -172,22 +172,11 @@ impl Tables {
         forgotten
     }
 
-    pub fn has_sweep_to_do(&self) -> bool {
-        self.wants_sweep || self.sweeping
-    }
-
-    /// Whether a sweep is wanted, which then counts as begun.
-    pub fn begin_sweep(&mut self) -> bool {
-        self.has_endless &= !self.wants_sweep;
-        self.sweeping = std::mem::take(&mut self.wants_sweep);
-        self.sweeping
-    }
-
     /// A load that began at `granted_at` may fill its key until `until`.
     pub fn note_load(&mut self, now: Millis, granted_at: Millis, until: Millis) {
-        if until - granted_at >= self.longest_load.0 || self.longest_load.1 < now {
-            self.longest_load = (until - granted_at, until);
-        }
+        let (longest, last_end) = self.longest_load;
+        let longest = if now <= last_end { longest } else { 0 };
+        self.longest_load = (longest.max(until - granted_at), last_end.max(until));
     }
 
     /// Frees one tag that nothing needs any more, if there is one. `usual_load` is how long a load

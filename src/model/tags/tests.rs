@@ -64,6 +64,16 @@ fn an_invalidation_is_remembered_for_the_longest_load() {
 }
 
 #[test]
+fn an_invalidation_is_remembered_for_a_shorter_load_that_ends_later() {
+    let tables = &mut Tables::new(1);
+    tables.note_load(10, 10, 500);
+    tables.note_load(400, 400, 700);
+    invalidate(tables, b"a", 450, ROOMY);
+    tidy(tables, 700);
+    assert!(fill(tables, &[b"b"], 400, 700, 0).is_some());
+}
+
+#[test]
 fn past_its_cap_the_table_forgets_the_oldest_and_stays_safe() {
     let tables = &mut Tables::new(1);
     let forgotten: u64 = (1..=100).map(|n| invalidate(tables, &[n as u8], n, 3300)).sum();

@@ -5,7 +5,7 @@
 use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
 use super::closed::{Closed, of_module};
@@ -24,6 +24,9 @@ static TABLES: LazyLock<Mutex<Tables>> =
     LazyLock::new(|| Mutex::new(Tables::new(RandomState::new().hash_one(()))));
 /// Of any tag. A hit reads it, so it is outside the lock.
 static LAST_INVALIDATION: AtomicI64 = AtomicI64::new(0);
+/// The latest stamp of any invalidation. Unlike the clock, it dates a move rightly on a replica
+/// that is behind: every invalidation that is still to come has a later one.
+static LAST_STAMP: AtomicU64 = AtomicU64::new(1);
 
 #[inline]
 pub fn with_tags<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
@@ -46,6 +49,7 @@ impl Server<'_> {
     /// Applies it, tells tracking clients and subscribers, and returns what `Tables::invalidate` does.
     pub fn invalidate_tags(&mut self, invalidation: &Invalidation, most_bytes: usize) -> u64 {
         TOKENS.pass(invalidation.token());
+        LAST_STAMP.fetch_max(invalidation.token().get(), Relaxed);
         // Not by its stamp: a new primary's clock may be behind the fills that were made here.
         LAST_INVALIDATION.store(TOKENS.latest().millis(), Relaxed);
         let forgotten = with_tags(|tables| tables.invalidate(self.db(), invalidation, most_bytes));
@@ -77,7 +81,7 @@ pub(super) unsafe fn catch_up<T: Stored>(block: *mut c_void, db: impl FnOnce() -
     // SAFETY: a block begins with its `T`.
     unsafe {
         if T::TYPE == Type::Entry && (*block.cast::<Entry>()).is_behind(last_invalidation) {
-            arrive::<T>(block, db());
+            update::<T>(block, db(), Entry::catch_up);
         }
     }
 }
@@ -93,20 +97,29 @@ unsafe fn tagged<'a, T: Stored>(block: *mut c_void) -> Option<&'a mut Entry> {
         .filter(|it| it.tags().is_some())
 }
 
-/// Makes a value that was decoded, copied or moved one of `db`.
+/// Makes a value one of `db`, and frees its bytes if it has died.
 ///
 /// # Safety
 /// As for `tagged`.
 #[cold]
-pub(super) unsafe fn arrive<T: Stored>(block: *mut c_void, db: i32) {
+unsafe fn update<T: Stored>(block: *mut c_void, db: i32, how: fn(&mut Entry, &mut Tables, i32)) {
     // SAFETY: passed on from the caller.
     unsafe {
         let Some(entry) = tagged::<T>(block) else { return };
-        with_tags(|tables| entry.catch_up(tables, db));
+        with_tags(|tables| how(entry, tables, db));
         if !entry.has_value() {
             Packed::<T>::drop_value(block);
         }
     }
+}
+
+/// For a value that is new in `db`.
+///
+/// # Safety
+/// As for `tagged`.
+pub(super) unsafe fn arrive<T: Stored>(block: *mut c_void, db: i32) {
+    // SAFETY: passed on from the caller.
+    unsafe { update::<T>(block, db, Entry::arrive) }
 }
 
 /// For a value that was read from a file, a payload or a primary.
@@ -140,9 +153,13 @@ pub(super) unsafe fn leave<T: Stored>(block: *mut c_void, db: i32) {
     // SAFETY: passed on from the caller.
     unsafe {
         if left_at::<T>(block).is_some() {
-            arrive::<T>(block, db);
+            update::<T>(block, db, Entry::catch_up);
         }
-        tagged::<T>(block).into_iter().for_each(|entry| entry.leave(Some(TOKENS.latest())));
+        let Some(entry) = tagged::<T>(block) else { return };
+        entry.leave(Token::new(LAST_STAMP.load(Relaxed)));
+        if entry.may_be_endless() {
+            with_tags(|tables| tables.sweep.note_leaving(block.addr()));
+        }
     }
 }
 
@@ -158,7 +175,10 @@ pub(super) unsafe fn free<T: Stored>(block: *mut c_void) {
     // SAFETY: as above.
     drop(unsafe { Packed::<T>::from_raw(block) });
     if tags > 0 && is_main_thread() {
-        with_tags(|tables| (0..tags).all(|_| tables.take_released()));
+        with_tags(|tables| {
+            tables.sweep.note_freed(block.addr());
+            (0..tags).all(|_| tables.take_released())
+        });
     }
 }
 
