@@ -1,6 +1,9 @@
 """The guards beside SQLAlchemy's sessions and their pool."""
 
 import asyncio
+import contextvars
+import dataclasses
+import itertools
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -46,8 +49,35 @@ def by_attribute(guard, db):
     return guard.get_many(["k"], lambda _: {"k": repository.db.scalar(QUERY)})["k"]
 
 
-@pytest.mark.parametrize("read", [by_argument, by_closure, by_attribute])
-@pytest.mark.parametrize("kind", ["session", "scoped", "connection"])
+@dataclasses.dataclass(slots=True)
+class Service:
+    parts: dict
+
+    def load(self):
+        return self.parts["repository"].db.scalar(QUERY)
+
+
+def by_a_service(guard, db):
+    return guard.get("k", Service({"repository": types.SimpleNamespace(db=db)}).load)
+
+
+def by_a_helper(guard, db):
+    def query():
+        return db.scalar(QUERY)
+
+    return guard.get("k", lambda: query())
+
+
+READS = [by_argument, by_closure, by_attribute, by_a_service]
+
+
+@pytest.mark.parametrize(
+    ("read", "kind"),
+    [
+        *itertools.product(READS, ["session", "scoped", "connection", "begun elsewhere"]),
+        *itertools.product([by_a_helper], ["session", "scoped"]),
+    ],
+)
 def test_waiters_do_not_keep_the_pool_from_the_loader(guard, engine, read, kind):
     has_lease, pool_is_dry = threading.Event(), threading.Barrier(POOL_SIZE + 1)
     scoped = scoped_session(sessionmaker(engine))
@@ -60,8 +90,10 @@ def test_waiters_do_not_keep_the_pool_from_the_loader(guard, engine, read, kind)
 
     def hold_and_read():
         has_lease.wait(60)
-        db = scoped if kind == "scoped" else Session(engine) if kind == "session" else engine.connect()
+        db = scoped if kind == "scoped" else engine.connect() if kind == "connection" else Session(engine)
         try:
+            if kind == "begun elsewhere":  # As in a dependency of FastAPI's.
+                contextvars.copy_context().run(db.scalar, QUERY)
             db.scalar(QUERY)
             pool_is_dry.wait(60)
             return read(guard, db)
@@ -90,6 +122,29 @@ def test_a_session_waits_while_its_pool_has_room(r, guard, engine):
     waiters = []
     with ThreadPoolExecutor() as pool:
         assert guard.get("k", lead) == waiters[0].result() == "the leader's"
+
+
+def test_a_caller_without_a_connection_waits_though_the_pool_is_dry(r, guard, engine):
+    def request():
+        with Session(engine) as session:
+            session.scalar(QUERY)
+            session.commit()
+            was_returned.set()
+            pool_is_dry.wait(60)
+            return by_a_service(guard, session)
+
+    def lead():
+        was_returned.wait(60)
+        with Session(engine) as one, Session(engine) as other:
+            one.scalar(QUERY), other.scalar(QUERY)
+            pool_is_dry.set()
+            wait_until(lambda: r.stats()["waiters"])
+        return "the leader's"
+
+    was_returned, pool_is_dry = threading.Event(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(request)
+        assert guard.get("k", lead) == waiter.result() == "the leader's"
 
 
 def test_the_same_under_asyncio(r, tmp_path):

@@ -19,6 +19,7 @@ from cguard._cache.keeper import Keeper
 from cguard._cache.outbox import Outbox, Pending
 from cguard._cache.policy import Isolation, Policy
 from cguard._cache.read import Read
+from cguard._cache.sessions import watch_sessions
 from cguard._cache.settings import Duration, Settings, check_seconds
 from cguard._cache.stats import Stats
 from cguard._cache.warm import Warmed, warm
@@ -74,6 +75,7 @@ class BaseGuard:
         """Where the function of each template is defined."""
         self._policies: dict[tuple[Any, ...], Policy] = {}
         guards.add(self)
+        watch_sessions()
 
     def _pass_through(self) -> None:
         self._source = None
@@ -107,6 +109,7 @@ class BaseGuard:
         return self._policies.setdefault(given, self._new_policy(method, options))
 
     def _new_policy(self, function: str, options: Options, defaults: Options | None = None) -> Policy:
+        watch_sessions()
         stats = self.stats.setdefault(function, Stats())
         return policy_of(defaults or self._defaults, options, function, stats, self._hooks)
 
