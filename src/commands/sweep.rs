@@ -48,9 +48,9 @@ fn sweep(server: &mut Server, now: Millis) -> bool {
         return false;
     }
     let (began, swept) = (Instant::now(), stats::ENTRIES_SWEPT.get());
-    let mut place = lock(&SWEEP)
-        .take()
-        .or_else(|| with_tags(|tables| tables.sweep.begin()).then(|| (0, Cursor::new())));
+    let mut place = lock(&SWEEP).take().or_else(|| {
+        with_tags(|tables| tables.sweep.begin(tables.clustered)).then(|| (0, Cursor::new()))
+    });
     while let Some((db, cursor)) = place.as_mut().filter(|_| began.elapsed() < SLICE) {
         if !server.select(*db) {
             with_tags(|tables| tables.sweep.finish());

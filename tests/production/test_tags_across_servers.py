@@ -1,6 +1,7 @@
 """Tags on replicas, through failovers, and while slots move."""
 
 import contextlib
+import os
 
 import pytest
 from redis.crc import key_slot
@@ -163,4 +164,19 @@ def test_invalidations_do_not_disturb_an_atomic_migration(cluster):
             source("CONFIG SET rdb-key-save-delay 0")
         reads = target.pipeline([f"CGUARD.GET_RO {{k}}{n}" for n in range(2000)])
         assert [n for n, read in enumerate(reads) if read[0] != "hit"] == invalidated[:2000]
+        target("FLUSHALL")
+
+
+def test_entry_without_a_ttl_is_swept_though_an_import_hid_it(cluster):
+    servers = sorted(cluster.primaries, key=lambda server: server is not cluster.owner("k"))
+    with contextlib.closing(Client(servers[0])) as source, contextlib.closing(Client(servers[1])) as target:
+        source("CGUARD.SET k old EX 600 STALE FOREVER TAGS 1 endless")
+        source.pipeline([("SET", f"{{k}}{n}", os.urandom(2000)) for n in range(2000)])
+        source("CONFIG SET rdb-key-save-delay 500")
+        try:
+            move_atomically(cluster, source, target, lambda: target("CGUARD.TAG.INVALIDATE 1 other"))
+        finally:
+            source("CONFIG SET rdb-key-save-delay 0")
+        target("CGUARD.TAG.INVALIDATE 1 endless")
+        wait_until(lambda: not target("EXISTS k"), what="the sweep")
         target("FLUSHALL")

@@ -44,10 +44,12 @@ impl Sweep {
         self.wanted || self.running || self.leaving.is_some()
     }
 
-    /// Whether a sweep is due, which then counts as begun.
-    pub fn begin(&mut self) -> bool {
+    /// Whether a sweep is due, which then counts as begun. In a cluster it cannot rule endless
+    /// entries out: a scan does not show the keys of a slot that is being imported.
+    pub fn begin(&mut self, clustered: bool) -> bool {
         if self.is_due() {
-            *self = Self { running: true, ..Self::default() };
+            let has_endless = self.has_endless && clustered;
+            *self = Self { running: true, has_endless, ..Self::default() };
         }
         self.running
     }
