@@ -96,9 +96,12 @@ impl HotKeys {
     }
 
     fn open_slice(&self) -> Slice {
-        let top = self.sketch.list().into_iter();
-        let reads =
-            top.map(|node| (node.item.to_vec(), node.count * u64::from(self.stride))).collect();
+        // Borrowed, or the result would take over the list's far larger allocation.
+        let top = self.sketch.list();
+        let reads = top
+            .iter()
+            .map(|node| (node.item.to_vec(), node.count * u64::from(self.stride)))
+            .collect();
         Slice { began: self.began, reads }
     }
 
