@@ -18,6 +18,7 @@ from cguard import _protocol as protocol
 from cguard._cache.asker import ANSWERED
 from cguard._cache.engine import Engine
 from cguard._cache.flights import Flight
+from cguard._cache.loader import DISMISSAL
 from cguard._cache.local_reads import ask_locally
 from cguard._cache.policy import Isolation
 from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies, could_deadlock
@@ -118,6 +119,8 @@ class Flow:
                 elif self._has_time():
                     busy.append(key)
                     continue
+            elif reply.verdict == FAILED and reply.ms <= 1000 * DISMISSAL:
+                reply = BYPASSED
             self._count(reply.verdict)
             if reply.verdict not in ANSWERED and not reply.token:
                 unserved[key] = reply

@@ -4,19 +4,22 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from redis.exceptions import OutOfMemoryError
 
 from cguard import _protocol as protocol
 from cguard._cache.failures import Failures
-from cguard._cache.read import Load, Read, Replies, enclosing
+from cguard._cache.read import BYPASSED, Load, Read, Replies, enclosing
 from cguard._cache.settings import log, printable
-from cguard._cache.turns import Turns
+from cguard._cache.turns import Turn, Turns
 from cguard._cache.watchdog import Watchdog
 from cguard._runtime import Command, Runtime
 
 WARNING_PERIOD = 10
+DISMISSAL = 0.001
+"""A backoff this short only ends every wait, so that the waiters load side by side and not in turn."""
 
 
 async def enter(stack: contextlib.AsyncExitStack, around: Callable[[], Any] | None) -> None:
@@ -97,26 +100,31 @@ class Loader:
                 return None
             _renew(read, time.monotonic() + policy.max_load)
             try:
-                rows = await self.call(read, [key for key in read.names if key in leases], turn.is_counted)
+                replies = await self._store(read, await self._call_in_turn(read, turn))
             except Exception:
                 await self._watchdog.end(leases, lambda key, token: protocol.fail(key, token, policy.backoff))
                 raise
-            finally:  # Before the fill, so that the origin's next load starts sooner.
-                await self._turns.end(turn)
-            replies = read.serve_rows(rows)
-            if not read.may_share():
-                return {}
-            await self._store(read, rows, replies)
+            if leases:
+                await self._watchdog.end(leases, partial(_give_up, read))
             return replies
         finally:  # The origin is not to blame for what is left, so a waiter may go on at once.
             await self._watchdog.release(leases)
 
-    async def _store(self, read: Read, rows: Mapping[bytes, Any], replies: Replies) -> None:
+    async def _call_in_turn(self, read: Read, turn: Turn) -> dict[bytes, Any]:
+        try:
+            return await self.call(read, [key for key in read.names if key in read.leases], turn.is_counted)
+        finally:  # Before the fill, so that the origin's next load starts sooner.
+            await self._turns.end(turn)
+
+    async def _store(self, read: Read, rows: Mapping[bytes, Any]) -> Replies:
         """The caller has its rows whatever becomes of the fills."""
+        replies = read.serve_rows(rows)
+        if not read.may_share():
+            return dict.fromkeys(rows, BYPASSED)
 
         def fill(key: bytes, token: int) -> Command:
             if (ttl := read.ttl_of(rows[key])) == 0:
-                return protocol.unlock(key, token)
+                return _give_up(read, key, token)
             return protocol.fill(
                 key, replies[key].data, token, ttl, read.policy.expiry, read.tags_of(rows[key])
             )
@@ -130,6 +138,7 @@ class Loader:
             # With no placeholder, waiters learn that the server is full. Otherwise they would load in turn.
             if isinstance(errors[0], OutOfMemoryError):
                 await self._watchdog.end(read.leases, lambda key, _: protocol.invalidate(key, True, None))
+        return replies
 
     async def refresh(self, read: Read, *, queues: bool = False) -> None:
         """`fill` for a caller who has the old values, so a failure is only logged."""
@@ -140,6 +149,11 @@ class Loader:
         except Exception:
             log.exception("could not refresh %r", key)
         read.policy.stats.refreshes += count
+
+
+def _give_up(read: Read, key: bytes, token: int) -> Command:
+    """Ends a lease whose row is not stored. If it was inherited, the next row is unlikely to be either."""
+    return protocol.fail(key, token, DISMISSAL) if read.has_waited else protocol.unlock(key, token)
 
 
 def _renew(read: Read, until: float) -> None:
