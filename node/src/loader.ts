@@ -87,7 +87,6 @@ export class Loader {
       // A row that cannot be stored is a failure too. Otherwise its waiters would each load it, in turn.
       const data = serialize(key, row);
       const store = this.#store(read, token, row, data);
-      ending = ["CGUARD.UNLOCK", key, mine];
       await this.router.call(store).then(
         () => (ending = undefined),
         (error: Error) => {

@@ -70,6 +70,16 @@ def test_a_key_that_is_invalidated_faster_than_it_loads_starves_no_waiter(r, gua
     assert (result(waiter), third.is_running) == ("second", True)
 
 
+@pytest.mark.parametrize("client", ["ioredis", "redis"])
+def test_fills_that_keep_getting_errors_stop_passing_the_lease_on(start, connect):
+    r = start()
+    r("ACL SETUSER default -cguard.set")
+    r("CONFIG SET cguard.backoff 600")
+    guard = connect(r.server)
+    assert [guard.get("k", n) for n in range(1, 5)] == [1, 2, 3, 4]
+    assert r.peek("k").verdict == "failed"
+
+
 def test_a_load_keeps_its_lease_and_a_wait_outlasts_the_timeout(r, connect, guard):
     callers = guard.start(["k"], lease=2)
     load = guard.load()
