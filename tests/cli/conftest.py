@@ -1,6 +1,7 @@
 """Runs the installed `cguard` command."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,8 @@ def cguard():
 def launch():
     """`launch(server, *args, **popen_options)` starts it, and ends it after the test."""
     with contextlib.ExitStack() as stack:
+        # A shell's background jobs ignore Ctrl-C, and the command would inherit that.
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
 
         def launch(server, *args, **options):
             process = stack.enter_context(subprocess.Popen([CGUARD, "--url", server.url, *args], **options))
