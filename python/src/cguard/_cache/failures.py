@@ -49,8 +49,7 @@ class Failures:
             with self._lock:
                 self._failures.setdefault(read.policy.function, {})[tuple(keys)] = failure
                 if not self._is_sweeping:
-                    self._is_sweeping = True
-                    self._runtime.spawn(self._sweep, "failures")
+                    self._is_sweeping = self._runtime.spawn(self._sweep, "failures")
 
     def _find(self, read: Read, keys: Sequence[bytes]) -> Failure | None:
         return self._failures.get(read.policy.function, {}).get(tuple(keys))
