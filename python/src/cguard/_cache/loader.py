@@ -13,7 +13,7 @@ from cguard import _protocol as protocol
 from cguard._cache.failures import Failures
 from cguard._cache.read import BYPASSED, Load, Read, Replies, enclosing
 from cguard._cache.settings import log, printable
-from cguard._cache.turns import Turn, Turns
+from cguard._cache.turns import Turns
 from cguard._cache.watchdog import Watchdog
 from cguard._runtime import Command, Runtime
 
@@ -100,21 +100,22 @@ class Loader:
                 return None
             _renew(read, time.monotonic() + policy.max_load)
             try:
-                replies = await self._store(read, await self._call_in_turn(read, turn))
+                rows = await self.call(read, [key for key in read.names if key in leases], turn.is_counted)
             except Exception:
-                await self._watchdog.end(leases, lambda key, token: protocol.fail(key, token, policy.backoff))
+                await self._watchdog.end(leases, partial(protocol.fail, backoff=policy.backoff))
+                raise
+            finally:  # Before the fill, so that the origin's next load starts sooner.
+                await self._turns.end(turn)
+            try:
+                replies = await self._store(read, rows)
+            except Exception:  # The origin is well, so only a run of these starts a backoff.
+                await self._watchdog.end(leases, protocol.fail)
                 raise
             if leases:
                 await self._watchdog.end(leases, partial(_give_up, read))
             return replies
-        finally:  # The origin is not to blame for what is left, so a waiter may go on at once.
+        finally:  # It was cancelled, or got no turn, so a waiter may go on at once.
             await self._watchdog.release(leases)
-
-    async def _call_in_turn(self, read: Read, turn: Turn) -> dict[bytes, Any]:
-        try:
-            return await self.call(read, [key for key in read.names if key in read.leases], turn.is_counted)
-        finally:  # Before the fill, so that the origin's next load starts sooner.
-            await self._turns.end(turn)
 
     async def _store(self, read: Read, rows: Mapping[bytes, Any]) -> Replies:
         """The caller has its rows whatever becomes of the fills."""
