@@ -78,6 +78,50 @@ def test_every_fill_is_capped_until_the_lease_ends(slow, clock):
     assert pttl_after(slow, f"SETEX k {DAY} new") > DAY * 800
 
 
+def capped(r, fill):
+    return pttl_after(r, fill) <= 1000
+
+
+def expire(r):
+    """Ends `k` as its TTL would, unseen by the rule."""
+    r("PEXPIREAT k 1")
+
+
+@pytest.mark.parametrize("fill", [f"SETEX k {DAY} v", f"SET k v NX EX {DAY}"])
+def test_loads_that_begin_after_every_nil_was_answered_keep_their_ttl(slow, fill):
+    slow.pipeline(["GET k", "GET k", "DEL k", "GET k"])
+    assert [capped(slow, fill) for _ in range(3)] == [True] * 3
+    expire(slow)
+    slow.pipeline(["GET k"] * 2)
+    assert [capped(slow, fill) for _ in range(2)] == [False] * 2
+
+
+@pytest.mark.parametrize("fill", [f"SETEX k {DAY} v", f"SET k v NX EX {DAY}"])
+def test_fills_stay_capped_while_an_overtaken_load_is_out(slow, fill):
+    slow.pipeline(["GET k", "DEL k"])
+    for _ in range(3):
+        assert slow("GET k") is None
+        assert capped(slow, fill)
+        expire(slow)
+
+
+def test_old_fill_is_capped_after_a_writer_has_passed_for_its_loader(slow):
+    slow.pipeline(["GET k", "DEL k", f"SETEX k {DAY} written"])
+    expire(slow)
+    slow.pipeline(["GET k", f"SETEX k {DAY} new"])
+    assert capped(slow, f"SETEX k {DAY} old")
+    expire(slow)
+    slow("GET k")
+    assert capped(slow, f"SET k old NX EX {DAY}")
+
+
+def test_second_delete_caps_fills_again(slow):
+    slow.pipeline(["GET k", "DEL k", f"SETEX k {DAY} v"])
+    expire(slow)
+    slow.pipeline(["GET k", "DEL k"])
+    assert capped(slow, f"SETEX k {DAY} old")
+
+
 @pytest.mark.parametrize(
     "history",
     [

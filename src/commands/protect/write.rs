@@ -108,6 +108,9 @@ fn set(call: &mut Call, native: Native) -> Result<()> {
         if plan.overrides_nx && !stored && (!native.failed() || native.is_wrong_type()) {
             return None;
         }
+        if write.nx && !stored && !native.failed() {
+            with_protector(|protector| protector.refused(visit));
+        }
         native.relay(reply);
         Some(stored)
     })?;

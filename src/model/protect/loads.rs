@@ -1,5 +1,6 @@
 //! Open loads: the keys for which a reader has been answered nil, and no write has followed yet.
 
+use super::loaders::Loaders;
 use super::table::{NameHash, Slot, Table};
 use crate::model::time::Millis;
 
@@ -27,12 +28,6 @@ pub struct Load {
     pub overtaken: bool,
 }
 
-impl Load {
-    pub fn new(now: Millis) -> Self {
-        Self { first_nil: now, last_nil: now, replaces: None, shared: false, overtaken: false }
-    }
-}
-
 /// All that is remembered of one key, for a few seconds.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Record {
@@ -43,6 +38,7 @@ pub struct Record {
     pub rests_until: Millis,
     /// A fill before this may hold a row from before a delete.
     pub late_until: Millis,
+    pub loaders: Loaders,
 }
 
 /// What is lost if a record has to make room, from least to most.
@@ -55,6 +51,17 @@ enum Worth {
 }
 
 impl Record {
+    /// Notes a nil, which opens a load or joins the open one.
+    pub fn nil(&mut self, now: Millis) -> &mut Load {
+        if self.load.is_none() && now >= self.late_until {
+            self.loaders = Loaders::default();
+        }
+        self.loaders.nil();
+        let new =
+            Load { first_nil: now, last_nil: now, replaces: None, shared: false, overtaken: false };
+        self.load.insert(self.load.map_or(new, |load| Load { last_nil: now, shared: true, ..load }))
+    }
+
     /// The record without what has run out.
     #[inline]
     fn at(self, now: Millis, lease: Millis) -> Self {

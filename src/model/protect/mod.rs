@@ -5,13 +5,14 @@
 //!  (no record) -------------------------> open load -------------------> (no record)
 //!                                          |     |      a short TTL: no refresh for half of it
 //!                          no write within |     | DEL
-//!                          a lease: gone <-+     +-> for a lease, fills expire within a second
+//!                          a lease: gone <-+     +-> for a lease, late fills expire within a second
 //! ```
 //!
 //! Only the common writes are seen as they happen. Any other is noticed at the next look at the key,
 //! because the key then exists, or has another expiry.
 
 mod load_times;
+mod loaders;
 mod loads;
 mod native;
 mod reads;

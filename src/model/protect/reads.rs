@@ -1,6 +1,6 @@
 //! What a rule does to a read: early refresh, and waiting for another reader's load.
 
-use super::loads::{Load, Record, Version};
+use super::loads::{Record, Version};
 use super::{Protector, RuleId, Visit};
 use crate::model::time::Millis;
 
@@ -27,9 +27,8 @@ impl Protector {
     ) -> bool {
         let picked = self.protects(visit.rule)
             && self.due(visit, expires_at).filter(|_| may_be_picked()).is_some_and(|mut record| {
-                let load = record.load.get_or_insert(Load::new(visit.now));
-                load.last_nil = visit.now;
-                load.replaces = Some(Version { expires_at, digest: self.digest(value) });
+                record.nil(visit.now).replaces =
+                    Some(Version { expires_at, digest: self.digest(value) });
                 self.store(visit, self.hash(visit.name), record)
             });
         let counters = self.counters(visit);
@@ -54,9 +53,7 @@ impl Protector {
     pub fn miss(&mut self, visit: Visit) {
         let name = self.hash(visit.name);
         let mut record = self.record(visit, name, None);
-        let shared = record.load.is_some();
-        let load = record.load.get_or_insert(Load::new(visit.now));
-        (load.last_nil, load.shared) = (visit.now, shared);
+        let shared = record.nil(visit.now).shared;
         self.store(visit, name, record);
         let counters = self.counters(visit);
         counters.misses += 1;

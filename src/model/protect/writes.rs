@@ -83,7 +83,8 @@ impl Protector {
         }
         let mut ttl =
             write.ttl.map(|ttl| ttl.jittered(self.rules.all()[visit.rule].jitter, random));
-        let late = visit.now < record.late_until && ttl.is_some();
+        let late =
+            visit.now < record.late_until && ttl.is_some() && !record.loaders.vouch_for(write.nx);
         if let Some(ttl) = ttl.as_mut().filter(|_| late) {
             ttl.millis = ttl.millis.min(LATE_FILL_TTL);
         }
@@ -94,6 +95,7 @@ impl Protector {
     pub fn written(&mut self, visit: Visit, write: Write, plan: Plan) {
         let (name, now) = (self.hash(visit.name), visit.now);
         let mut record = self.loads.get(name, visit.db, now, visit.lease);
+        record.loaders.answer(write.nx);
         let ttl = plan.ttl.or(write.ttl).map(|ttl| ttl.millis);
         let progress = &mut self.progress[visit.rule];
         progress.counters.late_fills += u64::from(plan.late);
@@ -113,11 +115,20 @@ impl Protector {
         self.store(visit, name, record);
     }
 
+    /// After an `NX` write that found the key taken.
+    pub fn refused(&mut self, visit: Visit) {
+        let name = self.hash(visit.name);
+        let mut record = self.loads.get(name, visit.db, visit.now, visit.lease);
+        record.loaders.answer(true);
+        self.store(visit, name, record);
+    }
+
     /// After a delete, which must have followed `notice`.
     pub fn deleted(&mut self, visit: Visit) {
         let name = self.hash(visit.name);
         let mut record = self.record(visit, name, None);
         record.rests_until = 0;
+        record.loaders.deleted();
         if let Some(load) = &mut record.load {
             load.overtaken = true;
             record.late_until = visit.now + visit.lease;
