@@ -115,6 +115,18 @@ def test_old_fill_is_capped_after_a_writer_has_passed_for_its_loader(slow):
     assert capped(slow, f"SET k old NX EX {DAY}")
 
 
+@pytest.mark.parametrize("newer", [["GET k", f"SET k new NX EX {DAY}"], [f"SETEX k {DAY} new"]])
+def test_old_nx_fill_is_capped_when_the_value_that_would_have_refused_it_is_gone(slow, newer):
+    slow.pipeline(["GET k", "DEL k", *newer])
+    expire(slow)
+    assert capped(slow, f"SET k old NX EX {DAY}")
+
+
+def test_nx_is_a_lock_again_once_every_nil_is_answered(slow):
+    slow.pipeline(["GET k", "DEL k", f"SET k v NX EX {DAY}", "DEL k"])
+    assert pttl_after(slow, f"SET k v NX EX {DAY}") > DAY * 999
+
+
 def test_second_delete_caps_fills_again(slow):
     slow.pipeline(["GET k", "DEL k", f"SETEX k {DAY} v"])
     expire(slow)

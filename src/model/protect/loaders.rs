@@ -35,6 +35,11 @@ impl Loaders {
         (self.settled, self.overwritten) = (false, false);
     }
 
+    /// False if a write that comes now can answer no nil.
+    pub fn may_be_out(self) -> bool {
+        self.unanswered > 0 || self.overwritten
+    }
+
     /// Whether a write that comes now is from a load that began after the delete.
     pub fn vouch_for(self, nx: bool) -> bool {
         self.settled && self.unanswered > 0 && !(nx && self.overwritten)

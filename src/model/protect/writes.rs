@@ -77,14 +77,14 @@ impl Protector {
         let replaces = record.load.and_then(|load| load.replaces);
         let unchanged = |old: Version| old.digest == self.digest(value);
         let overrides_nx = write.nx && (expires_at.is_none() || replaces.is_some_and(unchanged));
-        if write.nx && record.load.is_none() {
+        let after_delete = visit.now < record.late_until;
+        if write.nx && record.load.is_none() && !(after_delete && record.loaders.may_be_out()) {
             // A lock or a marker.
             return Plan { overrides_nx, ..Plan::default() };
         }
         let mut ttl =
             write.ttl.map(|ttl| ttl.jittered(self.rules.all()[visit.rule].jitter, random));
-        let late =
-            visit.now < record.late_until && ttl.is_some() && !record.loaders.vouch_for(write.nx);
+        let late = after_delete && ttl.is_some() && !record.loaders.vouch_for(write.nx);
         if let Some(ttl) = ttl.as_mut().filter(|_| late) {
             ttl.millis = ttl.millis.min(LATE_FILL_TTL);
         }
