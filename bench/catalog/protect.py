@@ -53,6 +53,7 @@ UNDER_RULES = [
         has_floor=True,
     ),
     _under_rules("del", "DEL under a rule", [DELETE], BYSTANDER, before=[SETEX], has_floor=True),
+    _under_rules("exists", "EXISTS under a rule", [Step("EXISTS key:<id>", ":1")], BYSTANDER, STRINGS),
     _under_rules(
         "mget",
         "MGET of 100 under a rule",

@@ -68,6 +68,7 @@ pub const TABLE: &[Registered] = command_table![
     protect::report::PROTECTED,
     protect::read::GET,
     protect::read::MGET,
+    protect::read::EXISTS,
     protect::write::SET,
     protect::write::SETEX,
     protect::write::PSETEX,

@@ -112,6 +112,7 @@ def test_change_that_was_held_back_counts_as_soon_as_it_runs(start, held_by):
         "MSET k v",
         "DEL k",
         "UNLINK k",
+        "EXISTS k",
     ],
 )
 def test_refused_caller_changes_nothing(slow, command):
@@ -144,6 +145,12 @@ def test_user_who_may_only_write_cannot_read_through_a_fill(slow):
     writer = log_in(slow, "writer", "on nopass %W~* +@all")
     assert writer.error("SET k new NX GET").startswith("NOPERM")
     assert writer("SET k new NX") == "OK"
+
+
+def test_user_who_may_only_write_keeps_exists(slow):
+    writer = log_in(slow, "writer", "on nopass %W~* +@all")
+    protect(slow, "* JITTER 5")
+    assert writer("EXISTS taught") == 1
 
 
 def test_setnx_fills_for_a_user_who_may_not_set(slow):

@@ -50,6 +50,28 @@ def test_another_reader_is_picked_if_no_write_follows(slow, clock):
     assert slow.pipeline(["GET k"] * 2) == [None, "old"]
 
 
+def test_get_finds_what_exists_has_just_found(slow, clock):
+    store_due(slow, "due")
+    slow.multi("SET nearly old", ("EXPIRE", "nearly", LEAD + 60))
+    assert slow("EXISTS due nearly missing") == 2
+    clock.step(slow, 70)
+    assert slow.pipeline(["GET due", "GET nearly"]) == ["old", "old"]
+
+
+def test_exists_agrees_with_an_early_nil_until_the_fill(slow):
+    store_due(slow, "k")
+    assert slow.pipeline(["GET k", "EXISTS k", "EXISTS k taught k"]) == [None, 0, 1]
+    assert slow.multi("EXISTS k") == [1]
+    assert slow.pipeline(["SETEX k 9000 new", "EXISTS k"]) == ["OK", 1]
+
+
+def test_exists_far_from_expiry_spares_no_refresh(slow, clock):
+    slow.multi("SET k old", ("EXPIRE", "k", 3 * LEAD))
+    assert slow("EXISTS k") == 1
+    clock.step(slow, 2 * LEAD + 10)
+    assert slow("GET k") is None
+
+
 def test_each_database_has_its_own_loads(slow):
     for database in (0, 1):
         slow("SELECT", database)
@@ -154,6 +176,7 @@ def test_observe_counts_and_changes_nothing(clock, start):
     store_due(r, "due")
     r("CGUARD.SET entry v EX 600")
     assert r.pipeline(["GET due", "GET k", "GET k", "MGET k entry"]) == ["old", None, None, [None, None]]
+    assert r("EXISTS due entry k") == 2
     assert r.error("GET entry").startswith("WRONGTYPE")
     r.pipeline(["DEL k", "SETEX k 90000 v", "SETEX j 90000 v"])
     assert r.pipeline(["TTL k", "TTL j"]) == [Between(89_990, 90_000)] * 2

@@ -115,7 +115,16 @@ def test_counters_last_while_their_prefix_stays(r):
 def test_keys_under_no_rule_get_only_native_commands(r, setting):
     protect(r, "*")
     protect(r, setting)
-    commands = ["GET k", "MGET k j", "SETEX k 1 v", "SETNX k v", "SET k v NX", "MSET k v", "DEL k"]
+    commands = [
+        "GET k",
+        "MGET k j",
+        "SETEX k 1 v",
+        "SETNX k v",
+        "SET k v NX",
+        "MSET k v",
+        "DEL k",
+        "EXISTS k",
+    ]
     assert commands_run_by(r, *commands) == {command.split()[0].lower() for command in commands}
 
 

@@ -70,7 +70,7 @@ def test_replica_refreshes_early_and_learns_from_the_primarys_writes(clock, star
     teach_load_time(replica, clock, writer=primary)
     store_due(primary, "k")
     catch_up(replica, primary)
-    assert replica.pipeline(["GET k", "GET k"]) == [None, "old"]
+    assert replica.pipeline(["GET k", "GET k", "EXISTS k"]) == [None, "old", 0]
     assert replica.error("SET k new NX").startswith("READONLY")
     primary("SETEX k 200 new")
     catch_up(replica, primary)
@@ -173,7 +173,7 @@ def test_cluster_replica_serves_reads_and_takes_over():
         old.pipeline(["GET k", "SETEX k 90000 v", "GET {k}cold"])
         catch_up(new, old)
         assert new.error("GET k").startswith("MOVED")
-        assert new.pipeline(["READONLY", "GET k"]) == ["OK", "v"]
+        assert new.pipeline(["READONLY", "GET k", "EXISTS k {k}cold"]) == ["OK", "v", 1]
         waiter = old.waiter("GET {k}cold")
         new("CLUSTER FAILOVER TAKEOVER")
         assert_released(waiter)

@@ -155,6 +155,7 @@ def test_plain_reads_see_a_guarded_entry_while_it_is_fresh(r):
     for key in ("app:fresh", "elsewhere"):
         r("CGUARD.SET", key, "v", "EX", 600)
     assert r("GET app:fresh") == "v"
+    assert r("EXISTS app:fresh elsewhere") == 2
     assert r("MGET app:fresh elsewhere") == ["v", None]
     assert r.pipeline(["SETNX app:fresh x", "SET app:fresh x NX"]) == [0, None]
     assert r.error("GET elsewhere").startswith("WRONGTYPE")
@@ -174,6 +175,7 @@ def test_plain_reads_see_a_guarded_entry_while_it_is_fresh(r):
 def test_entry_with_no_fresh_value_is_no_key(r, recipe, fill, reply):
     protect(r, "*")
     r.pipeline(recipe)
+    assert r("EXISTS k") == 0
     assert r.pipeline(["GET k", "MGET k", fill, "TYPE k"]) == [None, [None], reply, "string"]
     assert r.get("k")[:2] == ("hit", "new")
 

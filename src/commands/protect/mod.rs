@@ -19,7 +19,8 @@ use crate::model::protect::{Protector, RuleId, Rules, Visit};
 use crate::model::time::{Millis, NEVER};
 use crate::model::verdict::{Look, TakeStale, Verdict};
 use crate::server::{
-    Bytes, Exclusive, Found, Key, Server, Str, TextSetting, command_clock, set_interceptor, warn,
+    Bytes, Exclusive, Found, Held, Key, Server, Str, TextSetting, command_clock, set_interceptor,
+    warn,
 };
 
 pub static SETTING: TextSetting = TextSetting { name: c"protect", get, set, apply };
@@ -125,5 +126,17 @@ impl<'a> Seen<'a> {
             },
             Found::Other => Self::WrongType,
         }
+    }
+}
+
+/// When the key's value expires, if it has one. Unlike `Seen`, this does not re-encode a string.
+fn expiry(key: &Key, visit: Visit) -> Option<Millis> {
+    if matches!(key.held::<Entry>(), Held::Text) {
+        return Some(key.expires_at().unwrap_or(NEVER));
+    }
+    match Seen::of(key, Some(visit)) {
+        Seen::Nothing => None,
+        Seen::Value(_, expires_at) => Some(expires_at),
+        Seen::WrongType => Some(NEVER),
     }
 }

@@ -1,6 +1,6 @@
-//! What `GET` and `MGET` become under a rule.
+//! What `GET`, `MGET` and `EXISTS` become under a rule.
 
-use super::{Seen, access, now, rule_of, visit, with_protector};
+use super::{Seen, access, expiry, now, protects, rule_of, visit, with_protector};
 use crate::commands::hotkeys;
 use crate::error::{Error, Result};
 use crate::model::protect::{Native, Visit};
@@ -27,6 +27,14 @@ pub const MGET: Command = Command {
     run: mget,
 };
 
+pub const EXISTS: Command = Command {
+    name: Native::Exists.stand_in(),
+    summary: "Internal: EXISTS, for keys under a rule of cguard.protect.",
+    keys: Keys::Every(Access::Presence),
+    run: exists,
+    ..MGET
+};
+
 fn get(call: &mut Call) -> Result<()> {
     access::check_read(call, Native::Get)?;
     let name = call.args[1];
@@ -51,6 +59,24 @@ fn mget(call: &mut Call) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn exists(call: &mut Call) -> Result<()> {
+    access::check_read(call, Native::Exists)?;
+    let (names, reply) = (&call.args[1..], call.reply);
+    reply.count(names.iter().filter(|&&name| is_found(call, name)).count() as u64);
+    Ok(())
+}
+
+/// False also for a key for which a `GET` has been, or would be, answered nil.
+fn is_found(call: &mut Call, name: Str) -> bool {
+    let visit = rule_of(name).map(|rule| visit(rule, call.server.db(), name, call.now()));
+    let key = call.server.read_untouched(name);
+    let Some(visit) = visit.filter(|&visit| protects(visit)) else { return key.exists() };
+    expiry(&key, visit).is_some_and(|expires_at| {
+        with_protector(|it| it.exists(visit, expires_at, || key.context().may_block()))
+            != Some(false)
+    })
 }
 
 enum Outcome<'a> {

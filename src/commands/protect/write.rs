@@ -3,13 +3,11 @@
 //! Each runs the native command as its caller, so the checks, replies, notifications and replication
 //! are the server's own. Only when that has succeeded does the rule take note.
 
-use super::{Seen, rule_of, with_protector};
+use super::{Seen, expiry, rule_of, with_protector};
 use crate::error::Result;
-use crate::model::entry::Entry;
 use crate::model::protect::{Native, Plan, Visit, Write, is};
-use crate::model::time::{Millis, NEVER};
 use crate::server::{
-    Access, Arg, ArgKind, Call, Command, Forwarded, Held, Key, Keys, OwnedStr, Role, Str, Syntax,
+    Access, Arg, ArgKind, Call, Command, Forwarded, Keys, OwnedStr, Role, Str, Syntax,
 };
 
 const VALUE: Arg = Arg::text("value");
@@ -72,18 +70,6 @@ pub const UNLINK: Command = Command {
 
 fn visit<'a>(call: &Call, name: Str<'a>) -> Option<Visit<'a>> {
     Some(super::visit(rule_of(name)?, call.server.db(), name, call.now()))
-}
-
-/// When the key's value expires, if it has one. Unlike `Seen`, this does not re-encode a string.
-fn expiry(key: &Key, visit: Visit) -> Option<Millis> {
-    if matches!(key.held::<Entry>(), Held::Text) {
-        return Some(key.expires_at().unwrap_or(NEVER));
-    }
-    match Seen::of(key, Some(visit)) {
-        Seen::Nothing => None,
-        Seen::Value(_, expires_at) => Some(expires_at),
-        Seen::WrongType => Some(NEVER),
-    }
 }
 
 fn set(call: &mut Call, native: Native) -> Result<()> {

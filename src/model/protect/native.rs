@@ -18,10 +18,11 @@ pub enum Native {
     Mset,
     Del,
     Unlink,
+    Exists,
 }
 
 impl Native {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Get,
         Self::Mget,
         Self::Set,
@@ -31,11 +32,14 @@ impl Native {
         Self::Mset,
         Self::Del,
         Self::Unlink,
+        Self::Exists,
     ];
 
     pub const fn name(self) -> &'static CStr {
-        [c"get", c"mget", c"set", c"setex", c"psetex", c"setnx", c"mset", c"del", c"unlink"]
-            [self as usize]
+        [
+            c"get", c"mget", c"set", c"setex", c"psetex", c"setnx", c"mset", c"del", c"unlink",
+            c"exists",
+        ][self as usize]
     }
 
     /// The name of the module's command that it becomes.
@@ -50,6 +54,7 @@ impl Native {
             c"cguard._mset",
             c"cguard._del",
             c"cguard._unlink",
+            c"cguard._exists",
         ][self as usize]
     }
 
@@ -61,6 +66,7 @@ impl Native {
             Self::Setnx => "write string fast",
             Self::Del => "write keyspace slow",
             Self::Unlink => "write keyspace fast",
+            Self::Exists => "read keyspace fast",
         }
     }
 
@@ -73,19 +79,20 @@ impl Native {
             3 => among(&[Self::Get, Self::Set, Self::Del]),
             4 => among(&[Self::Mget, Self::Mset]),
             5 => among(&[Self::Setex, Self::Setnx]),
-            6 => among(&[Self::Psetex, Self::Unlink]),
+            6 => among(&[Self::Psetex, Self::Unlink, Self::Exists]),
             _ => None,
         }
     }
 
+    /// The module runs these itself, and forwards the others.
     pub fn is_read(self) -> bool {
-        matches!(self, Self::Get | Self::Mget)
+        matches!(self, Self::Get | Self::Mget | Self::Exists)
     }
 
     /// The fewest words that it takes, with its name.
     pub const fn fewest_words(self) -> usize {
         match self {
-            Self::Get | Self::Mget | Self::Del | Self::Unlink => 2,
+            Self::Get | Self::Mget | Self::Del | Self::Unlink | Self::Exists => 2,
             Self::Set | Self::Setnx | Self::Mset => 3,
             Self::Setex | Self::Psetex => 4,
         }
@@ -95,7 +102,9 @@ impl Native {
     #[inline]
     pub fn takes(self, count: usize) -> bool {
         match self {
-            Self::Mget | Self::Set | Self::Del | Self::Unlink => count >= self.fewest_words(),
+            Self::Mget | Self::Set | Self::Del | Self::Unlink | Self::Exists => {
+                count >= self.fewest_words()
+            }
             Self::Mset => count >= 3 && count % 2 == 1,
             _ => count == self.fewest_words(),
         }
@@ -105,7 +114,7 @@ impl Native {
     #[inline]
     pub fn key_positions(self, count: usize) -> impl Iterator<Item = usize> {
         match self {
-            Self::Mget | Self::Del | Self::Unlink => (1..count).step_by(1),
+            Self::Mget | Self::Del | Self::Unlink | Self::Exists => (1..count).step_by(1),
             Self::Mset => (1..count).step_by(2),
             _ => (1..2).step_by(1),
         }

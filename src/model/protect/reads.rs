@@ -49,6 +49,30 @@ impl Protector {
         (!under_way && now >= record.rests_until).then_some(record)
     }
 
+    /// Whether `EXISTS` finds a key that has a value. It must agree with its caller's `GET`: after
+    /// an early nil it says no, and after it has said yes no reader is picked for a while.
+    pub fn exists(
+        &mut self,
+        visit: Visit,
+        expires_at: Millis,
+        may_deny: impl FnOnce() -> bool,
+    ) -> bool {
+        if expires_at - visit.now > 2 * self.progress[visit.rule].load_times.longest_lead() {
+            return true;
+        }
+        let name = self.hash(visit.name);
+        let mut record = self.record(visit, name, Some(expires_at));
+        if record.load.is_some() && may_deny() {
+            return false;
+        }
+        let lead = self.lead(visit.rule, name);
+        if expires_at - visit.now <= 2 * lead {
+            record.rests_until = record.rests_until.max(visit.now + lead);
+            self.store(visit, name, record);
+        }
+        true
+    }
+
     /// Counts a nil for a key that has no value, and opens its load.
     pub fn miss(&mut self, visit: Visit) {
         let name = self.hash(visit.name);

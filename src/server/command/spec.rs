@@ -15,6 +15,8 @@ pub enum Role {
 
 #[derive(Clone, Copy)]
 pub enum Access {
+    /// Tells only whether the key exists.
+    Presence,
     Read,
     /// Writes, and tells nothing of what the key held.
     Write,

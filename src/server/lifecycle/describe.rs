@@ -13,6 +13,7 @@ use crate::server::command::{Access, Arg, ArgKind, Keys};
 pub fn key_flags(access: Access) -> u32 {
     let write = raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE;
     match access {
+        Access::Presence => raw::REDISMODULE_CMD_KEY_RO,
         Access::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
         Access::Write => write,
         Access::ReadWrite => write | raw::REDISMODULE_CMD_KEY_ACCESS,

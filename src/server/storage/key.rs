@@ -80,6 +80,11 @@ impl<'a> Server<'a> {
         self.open(name, 0)
     }
 
+    /// A read that counts as a hit or a miss, but as no use.
+    pub fn read_untouched<'k>(&'k mut self, name: Str<'k>) -> Key<'k> {
+        self.open(name, if self.quiet { QUIETLY } else { raw::REDISMODULE_OPEN_KEY_NOTOUCH })
+    }
+
     /// What many keys hold, which must be `T`s or strings. `None` if one is missing: other modules
     /// hear of a miss or an expiry, and may then free what the earlier keys held.
     pub fn read_all<'k, T: Stored>(
