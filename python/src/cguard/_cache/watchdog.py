@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +46,8 @@ class Hold:
 class Watchdog:
     def __init__(self, router: Router, runtime: Runtime) -> None:
         self._router, self._runtime = router, runtime
-        self._holds: set[Hold] = set()
+        self._holds: weakref.WeakSet[Hold] = weakref.WeakSet()
+        """One that an interrupt has taken from its holder runs out."""
         self._closed = False
         self._lock = threading.Lock()
         self._alarm = runtime.event()

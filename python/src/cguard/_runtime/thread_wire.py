@@ -28,9 +28,13 @@ class ThreadWire:
         return not (self._closed or self._readable())
 
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
-        replies = [self.ask(b"".join(map(pack, commands)))]
-        while len(replies) < len(commands):
-            replies.append(replies[-1] if self._closed else self.ask(b""))
+        try:
+            replies = [self.ask(b"".join(map(pack, commands)))]
+            while len(replies) < len(commands):
+                replies.append(replies[-1] if self._closed else self.ask(b""))
+        except BaseException:  # An interrupt between two replies, as in `ask`.
+            self.close()
+            raise
         return replies
 
     def ask(self, request: bytes) -> Any:

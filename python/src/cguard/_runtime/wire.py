@@ -1,14 +1,12 @@
 """One connection, as both runtimes offer it. hiredis packs the commands and parses the replies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import hiredis
 from redis import exceptions
 
 Command = tuple[bytes | str | int | float, ...]
-
-pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
 PENDING: Any = object()
 """Stands for a reply that has not arrived."""
@@ -81,6 +79,11 @@ def error_code(error: object) -> str | None:
 
 def new_reader() -> Any:
     return hiredis.Reader(protocolError=NotRedis, replyError=_server_error, notEnoughData=PENDING)
+
+
+def pack(command: Command) -> bytes:
+    """Numbers are made text here. hiredis crashes if a signal's handler raises while it formats one."""
+    return hiredis.pack_command(tuple([word if isinstance(word, bytes) else f"{word}" for word in command]))
 
 
 def unpack(packed: bytes) -> Command:

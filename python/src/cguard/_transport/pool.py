@@ -6,6 +6,7 @@ is given back. So a slow resolver, a slow login or a server at `maxclients` hold
 
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,8 +48,8 @@ class Pool:
         self.generation = 0
         """Counts the resets."""
         self._dialer, self._runtime, self._limits = dialer, context.runtime, context.limits
-        self._open: set[Wire] = set()
-        """The connections for commands that do not wait, idle or lent."""
+        self._open: dict[int, weakref.ref[Wire]] = {}
+        """By id, the connections that are idle or lent. One that an interrupt has lost frees its place."""
         self._idle: list[Wire] = []
         self._queue: deque[Turn] = deque()
         self._dials: set[Event] = set()
@@ -99,14 +100,14 @@ class Pool:
         return turn.outcome
 
     def give_back(self, wire: Wire) -> None:
-        if wire not in self._open:
+        if id(wire) not in self._open:
             return wire.close()
         self._idle.append(wire)
         if self._queue or self._closed.is_set():
             self._serve()
 
     def discard(self, wire: Wire) -> None:
-        self._open.discard(wire)
+        self._open.pop(id(wire), None)
         wire.close()
 
     def is_short(self) -> bool:
@@ -126,7 +127,7 @@ class Pool:
         with self._lock:
             if wire := self.take():
                 if len(self._open) > 1:
-                    self._open.discard(wire)
+                    self._open.pop(id(wire), None)
                     return wire
                 self.give_back(wire)
         return None
@@ -134,7 +135,7 @@ class Pool:
     def adopt(self, wire: Wire) -> None:
         """Take in a connection that is new or was detached."""
         with self._lock:
-            self._open.add(wire)
+            self._open[id(wire)] = weakref.ref(wire, partial(self._open.pop, id(wire)))
             self.give_back(wire)
             if len(self._open) > self._limits.connections + 1 and not self._trimming:
                 self._trimming = self._runtime.spawn(self._trim, "pool")
