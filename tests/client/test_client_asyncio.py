@@ -10,7 +10,7 @@ import pytest
 from adapter import PATIENCE, Origin, Tasks, background, never
 from faults import BRIEF, frozen, wait_for_redis, wait_for_waiters
 
-from harness import wait_until
+from harness import Cluster, wait_until
 
 
 @pytest.fixture
@@ -40,6 +40,32 @@ def test_one_of_25_callers_is_cancelled_and_the_others_get_the_value(r, app, gua
     origin.release()
     assert [caller.result(PATIENCE) for caller in callers] == ["row"] * 24
     assert (origin.loads, get.stats.load_errors) == (2 if victim == 0 else 1, 0)
+
+
+def test_a_lease_that_is_granted_as_its_waiter_is_cancelled_goes_back(r, app, guard):
+    token = r.lease("k")
+    waiter = app.run(asyncio.create_task, guard.raw.get("k", never, lease=600))
+    wait_for_waiters(r)
+
+    def grant_and_cancel():
+        r("CGUARD.UNLOCK k", token)
+        wait_for_waiters(r, 0)
+        waiter.cancel()
+
+    app.run(grant_and_cancel)
+    wait_until(lambda: r.peek("k").verdict != "busy", what="the release")
+
+
+def test_a_batch_that_is_cancelled_while_one_node_is_slow_gives_back_the_others_leases(app):
+    with Cluster() as cluster:
+        guard, quick, slow = app.guard(cluster, lease=600), cluster.owner("a"), cluster.owner("b")
+        guard.health()
+        with frozen(slow):
+            batch = spawn(app, guard.raw.get_many(["a", "b"], never))
+            wait_until(lambda: cluster.call(quick, "EXISTS", "a"))
+            guard.rate_limit("{a}after", 1, 1)  # Its reply comes after the lease.
+            batch.cancel()
+            assert guard.get("a", lambda: "row", wait=PATIENCE / 2) == "row"
 
 
 async def cancel_at(step, coroutine):

@@ -170,6 +170,30 @@ def test_resharding_loses_no_invalidation_and_doubles_no_lock(app):
         assert_nobody_waits(cluster.servers)
 
 
+def test_the_first_invalidation_of_a_tag_after_a_clusters_failover_is_delivered(app):
+    with Cluster(replicas=1) as cluster:
+        guard, primary = app.guard(cluster), cluster.owner("k")
+        tag = next(tag for tag in KEYS if cluster.owner(tag) is not primary)
+        assert guard.get("k", lambda: "old", tags=tag) == "old"
+        cluster.call(cluster.replicas[cluster.primaries.index(primary)], "CLUSTER", "FAILOVER")
+        wait_until(lambda: cluster.call(primary, "ROLE")[0] == "slave")
+        guard.invalidate_tags(tag)
+        assert guard.get("k", lambda: "new") == "new"
+
+
+def test_an_invalidation_waits_out_a_short_time_in_which_the_cluster_is_down(app):
+    with Cluster(primaries=1) as cluster:
+        guard, (server,) = app.guard(cluster), cluster.primaries
+        assert guard.get("k", lambda: "old") == "old"
+        cluster.call(server, "CLUSTER", "DELSLOTS", 0)
+        wait_until(lambda: "cluster_state:fail" in cluster.call(server, "CLUSTER", "INFO"))
+        invalidation = background(guard.invalidate, "k")
+        wait_until(lambda: "CLUSTERDOWN" in cluster.call(server, "INFO", "errorstats"))
+        cluster.call(server, "CLUSTER", "ADDSLOTS", 0)
+        invalidation.result(PATIENCE)
+        assert guard.get("k", lambda: "new") == "new"
+
+
 @pytest.mark.parametrize("how", ["kill", "failover"])
 def test_cluster_follows_the_primary(app, how):
     with Cluster("--cluster-node-timeout", 3000, replicas=1) as cluster:

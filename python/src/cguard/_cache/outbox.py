@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from cguard.errors import CguardError, NotDelivered, Unavailable
 KeyWork = dict[bytes, tuple[Command, ...]]
 """The commands for each cache key, in order."""
 
+RESEND_SECONDS = 0.025
 RETRY_SECONDS = 0.1
 CLOSE_SECONDS = 1.0
 
@@ -39,42 +40,58 @@ class Outbox:
         self._tags = Broadcaster(pending.tags, router, runtime)
         self._draining = self._closed = False
 
-    def _patience(self, began: float) -> float:
-        """An outage's first invalidations wait long enough for a quick failover. Later ones do not."""
-        timeout = self._settings.timeout
-        is_first = not (self._pending or self._pending_tags)
-        return max(timeout / 8, began + timeout - time.monotonic() if is_first else 0)
+    async def _insist(self, attempt: Callable[[], Awaitable[bool]]) -> None:
+        """Repeats the attempt until it meets no outage, for a short while.
+
+        An outage's first invalidations wait long enough for a quick failover. Later ones do not.
+        """
+        began, timeout = time.monotonic(), self._settings.timeout
+        if await attempt():
+            return
+        deadline = max(time.monotonic() + timeout / 8, 0 if self._has_work() else began + timeout)
+        self._router.probe_now()  # Redis may be back although the breaker has yet to notice.
+        while time.monotonic() < deadline:
+            await self._runtime.sleep(RESEND_SECONDS)
+            if await attempt():
+                return
 
     async def deliver(self, work: KeyWork) -> None:
-        began = time.monotonic()
+        late, errors = dict(work), dict[bytes, Exception]()
+
+        async def attempt() -> bool:
+            failed = await self._send(late)
+            errors.update(failed)
+            for key in [key for key in late if not isinstance(failed.get(key), Unavailable)]:
+                del late[key]
+            return not late
+
         try:
-            errors = await self._send(work)
-            late = {key: work[key] for key, error in errors.items() if isinstance(error, Unavailable)}
-            # Redis may be back although the breaker has yet to notice.
-            if late and await self._router.wait_until_up(next(iter(late)), self._patience(began)):
-                errors = {key: errors[key] for key in errors.keys() - late.keys()} | await self._send(late)
+            await self._insist(attempt)
         except BaseException as error:
-            if not isinstance(error, Exception):  # Cancelled, perhaps before it was sent.
-                self._queue(work)
+            if not isinstance(
+                error, redis.RedisError | CguardError
+            ):  # Cancelled, perhaps before it was sent.
+                self._queue(late)
             raise
-        late = {key: work[key] for key, error in errors.items() if isinstance(error, Unavailable)}
         queued = self._queue(late)
-        for key, cause in errors.items():
-            if key not in late:
+        for cause in errors.values():
+            if not isinstance(cause, Unavailable):
                 raise cause
-        for key, cause in errors.items():
-            raise NotDelivered(printable(key.removeprefix(self._prefix)), queued) from cause
+        for key in late:
+            raise NotDelivered(printable(key.removeprefix(self._prefix)), queued) from errors[key]
 
     async def deliver_tags(self, commands: dict[bytes, Command]) -> None:
         work: TagWork = {command: set() for command in commands.values()}
-        began = time.monotonic()
+        errors: list[Exception] = []
+
+        async def attempt() -> bool:
+            errors[:] = [e for e in errors if not isinstance(e, Unavailable)] + await self._tags.send(work)
+            return not _outage_in(errors)
+
         try:
-            errors = await self._tags.send(work)
-            if _outage_in(errors):
-                await self._router.wait_until_up(next(iter(commands)), self._patience(began))
-                errors = [e for e in errors if not isinstance(e, Unavailable)] + await self._tags.send(work)
+            await self._insist(attempt)
         except BaseException as error:
-            if not isinstance(error, Exception):
+            if not isinstance(error, redis.RedisError | CguardError):
                 self._queue_tags(work)
             raise
         if outage := _outage_in(errors):

@@ -81,6 +81,18 @@ class TaskWire(asyncio.BufferedProtocol):
             await asyncio.wait([self._polling], timeout=seconds)
         return self._unasked.popleft() if self._unasked else self._failure
 
+    def abandon(
+        self, command: Command, on_reply: Callable[[Command | bytes, Any], None], seconds: float
+    ) -> None:
+        """Close once the reply that was being polled for has come, or after this time."""
+        if self._unasked:
+            on_reply(command, self._unasked.popleft())
+            return self.close()
+        (unwanted := self._loop.create_future()).cancel()
+        self.owed.append((unwanted, command))
+        self.on_unwanted, self.on_drained = on_reply, TaskWire.close
+        self._loop.call_later(seconds, self.close)
+
     def close(self) -> None:
         self._fail(Broken("the connection was closed"))
 

@@ -83,7 +83,8 @@ def new_reader() -> Any:
 
 def pack(command: Command) -> bytes:
     """Numbers are made text here. hiredis crashes if a signal's handler raises while it formats one."""
-    return hiredis.pack_command(tuple([word if isinstance(word, bytes) else f"{word}" for word in command]))
+    words: Any = tuple([word if isinstance(word, bytes) else f"{word}" for word in command])
+    return hiredis.pack_command(words)  # type: ignore[no-any-return]
 
 
 def unpack(packed: bytes) -> Command:

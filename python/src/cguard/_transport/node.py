@@ -49,7 +49,7 @@ class Node:
         self.breaker = Breaker(self.name, self.dialer, self.pool, context, on_trouble, on_recovery)
         self._runtime, self._dialect = context.runtime, context.dialect
         self._lanes: dict[tuple[bool, bool], Lane] = {}
-        self._waits = Waits(self.pool, self.breaker, self.run, context)
+        self._waits = Waits(self.pool, self.breaker, self.run, self.on_unwanted, context)
         if self._runtime.is_async:
             self.submit = self._lane(reads_only=False, urgent=False, alone=False).submit
 
@@ -132,7 +132,7 @@ class Node:
         kind = (reads_only, urgent)
         if alone or kind not in self._lanes:
             window = sys.maxsize if urgent else WINDOW
-            lane = Lane(self.pool, partial(self._borrow, *kind), self._on_unwanted, self._runtime, window)
+            lane = Lane(self.pool, partial(self._borrow, *kind), self.on_unwanted, self._runtime, window)
             return lane if alone else self._lanes.setdefault(kind, lane)
         return self._lanes[kind]
 
@@ -154,9 +154,9 @@ class Node:
     def abandon(self, command: Command | bytes, future: "asyncio.Future[Any]") -> None:
         """For a caller who was cancelled, whether or not its reply is in."""
         if not future.cancel() and not future.cancelled():
-            self._on_unwanted(command, future.result())
+            self.on_unwanted(command, future.result())
 
-    def _on_unwanted(self, command: Command | bytes, reply: Any) -> None:
+    def on_unwanted(self, command: Command | bytes, reply: Any) -> None:
         """Gives back what was granted, and lets callers who gave up early open the breaker too."""
         command = unpack(command) if isinstance(command, bytes) else command
         if isinstance(reply, Exception):
@@ -186,3 +186,4 @@ class Node:
         self.breaker.closed = True
         self.breaker.probe_now()
         self.pool.close()
+        self._waits.close()

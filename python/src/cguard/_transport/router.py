@@ -132,7 +132,14 @@ class Router:
                     failed = isinstance(reply, Exception)
                     replies[index] = await self._follow(node, commands[index], reply) if failed else reply
 
-        await self._runtime.together([partial(send, *share) for share in by_node.items()])
+        try:
+            await self._runtime.together([partial(send, *share) for share in by_node.items()])
+        except asyncio.CancelledError:  # Some servers have answered already.
+            for node, indexes in by_node.items():
+                for index in indexes:
+                    if isinstance(replies[index], list):
+                        node.on_unwanted(commands[index], replies[index])
+            raise
         return replies
 
     async def _follow(self, node: Node, command: Command, reply: Any, wait: float | None = None) -> Any:
@@ -188,11 +195,14 @@ class Router:
         except Unavailable:
             return False
 
+    def probe_now(self) -> None:
+        for node in self.primaries():
+            node.breaker.probe_now()
+
     async def wait_until_up(self, key: bytes, seconds: float) -> bool:
         """Has the key's server probed at once, and returns as soon as it takes writes."""
         deadline = time.monotonic() + seconds
-        for node in self.primaries():
-            node.breaker.probe_now()
+        self.probe_now()
         while not (is_up := await self.is_up(key)) and time.monotonic() < deadline:
             await self._runtime.sleep(RETRY_PAUSE)
         return is_up

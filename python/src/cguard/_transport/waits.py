@@ -1,11 +1,15 @@
 """Commands that wait in the server, each on a connection of its own."""
 
+import asyncio
 import contextlib
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from cguard._runtime import PENDING, Command, Wire
+from cguard._runtime.task_wire import TaskWire
 from cguard._runtime.wire import Silent
 from cguard._transport.breaker import PROBE_PERIOD, Breaker, Health
 from cguard._transport.contract import Context
@@ -16,12 +20,18 @@ MAX_WAIT = 60
 
 class Waits:
     def __init__(
-        self, pool: Pool, breaker: Breaker, run: Callable[..., Awaitable[object]], context: Context
+        self,
+        pool: Pool,
+        breaker: Breaker,
+        run: Callable[..., Awaitable[object]],
+        on_unwanted: Callable[[Command | bytes, Any], None],
+        context: Context,
     ) -> None:
-        self._pool, self._breaker, self._run = pool, breaker, run
+        self._pool, self._breaker, self._run, self._on_unwanted = pool, breaker, run, on_unwanted
         self._runtime, limits, self._dialect = context
         self._timeout, self._slots = limits.timeout, self._runtime.slots(limits.waiting_connections)
         self._keys: dict[Wire, bytes] = {}
+        self._abandoned: weakref.WeakSet[Wire] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._watching = False
 
@@ -37,7 +47,7 @@ class Waits:
 
     async def _wait_on(self, wire: Wire, commands: Sequence[Command], seconds: float) -> Any:
         *preamble, command = commands
-        generation, reply = self._pool.generation, PENDING
+        generation, reply, end = self._pool.generation, PENDING, wire.close
         try:
             with self._lock:
                 self._keys[wire] = self._dialect.key_of(command)
@@ -46,12 +56,21 @@ class Waits:
             if preamble and isinstance(failure := (await wire.exchange(preamble))[-1], Exception):
                 return failure
             wire.send(self._dialect.with_wait(command, seconds))
-            reply = await wire.poll(seconds + self._timeout)
+            try:
+                reply = await wire.poll(seconds + self._timeout)
+            except asyncio.CancelledError:  # A grant may be on its way.
+                end = partial(cast(TaskWire, wire).abandon, command, self._on_unwanted, self._timeout / 8)
+                self._abandoned.add(wire)
+                raise
             return Silent("no reply to a wait that is over") if reply is PENDING else reply
         finally:
             with self._lock:
                 reusable = self._keys.pop(wire, None) is not None and generation == self._pool.generation
-            self._pool.adopt(wire) if reusable and reply is not PENDING else wire.close()
+            self._pool.adopt(wire) if reusable and reply is not PENDING else end()
+
+    def close(self) -> None:
+        for wire in list(self._abandoned):
+            wire.close()
 
     async def _watch(self) -> None:
         """A wait is as silent as a frozen or paused server, so another connection tries writes meanwhile."""
