@@ -10,6 +10,7 @@ import types
 import cguard
 import pytest
 from adapter import PATIENCE, Origin, background, never, outcomes
+from faults import calls
 
 from harness import wait_until
 
@@ -180,6 +181,49 @@ def test_a_loader_that_reads_its_own_key_is_told_at_once(start, app):
         with pytest.raises(RecursionError, match="'a'"):
             guard.get_many(["a", "b"], lambda keys: guard.get_many(keys, never))
         r.server.kill()
+
+
+def test_loaders_that_read_each_others_keys_do_not_wait_for_each_other(r, app):
+    """Each has a guard of its own, as in three processes."""
+    all_hold_their_leases = threading.Barrier(3)
+
+    def read(key, other):
+        guard = app.guard(r.server, lease=600, max_load=600)
+
+        def load():
+            all_hold_their_leases.wait(PATIENCE)
+            return guard.get(other, lambda: "row")
+
+        return guard.get(key, load)
+
+    assert outcomes([background(read, *pair) for pair in ("ab", "bc", "ca")]) == ["row"] * 3
+
+
+def test_nor_do_they_during_a_backoff(r, guard):
+    both_are_loading = threading.Barrier(2)
+
+    def read(key, other):
+        def load():
+            both_are_loading.wait(PATIENCE)
+            return guard.get(other, lambda: "row", max_load=600)
+
+        return guard.get(key, load, max_load=600)
+
+    for key in "ab":
+        r("CGUARD.FAIL", key, r.lease(key), "BACKOFF", 600)
+    assert outcomes([background(read, *pair) for pair in ("ab", "ba")]) == ["row"] * 2
+
+
+def test_a_loader_still_waits_for_a_slow_load_that_is_in_no_cycle(r, guard):
+    origin = Origin(held=True)
+    inner = guard.cached("inner", lease=600)(lambda: origin())
+    outer = guard.cached("outer:{n}", lease=600)(lambda n: inner())
+    first = background(inner)
+    origin.wait_for()
+    others = [background(outer, n) for n in range(3)]
+    wait_until(lambda: calls(r, "set") >= 6, what="each to have looked for a cycle twice")
+    origin.release()
+    assert (outcomes([first, *others]), origin.loads) == (["row"] * 4, 1)
 
 
 def test_batches_whose_rows_need_each_others_keys_do_not_wait(guard):

@@ -16,12 +16,13 @@ from typing import Any
 
 from cguard import _protocol as protocol
 from cguard._cache.asker import ANSWERED
+from cguard._cache.cycles import CHECK_SECONDS, closes_cycle
 from cguard._cache.engine import Engine
 from cguard._cache.flights import Flight
 from cguard._cache.loader import DISMISSAL
 from cguard._cache.local_reads import ask_locally
 from cguard._cache.policy import Isolation
-from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies, could_deadlock
+from cguard._cache.read import BYPASSED, DEGRADED, Read, Replies, could_deadlock, loading
 from cguard._cache.settings import log, printable
 from cguard._cache.stats import Stats
 from cguard._cache.turns import NO_TURN
@@ -169,8 +170,13 @@ class Flow:
         """Waits for one key, since the others usually belong to the same load."""
         engine, (key, *others) = self._engine, busy
         engine.loader.refuse_recursion(busy)
-        self._read.has_waited = True
-        reply, flight = await engine.waits.wait(self._read, key, self._deadline or 0)
+        read, deadline = self._read, self._deadline or 0
+        if own := loading():
+            if read.has_waited and await closes_cycle(engine.router, self._policy.prefix, own, key):
+                return {key: BYPASSED} | await self._ask(others)
+            deadline = min(deadline, time.monotonic() + CHECK_SECONDS)
+        read.has_waited = True
+        reply, flight = await engine.waits.wait(read, key, deadline)
         self._led = (key, flight) if flight else None
         return {key: reply} | await self._ask(others)
 

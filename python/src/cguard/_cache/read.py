@@ -40,6 +40,11 @@ def has_turn() -> bool:
     return any(load.has_turn for load in enclosing.get())
 
 
+def loading() -> frozenset[bytes]:
+    """The keys whose loaders this code runs inside of."""
+    return frozenset(key for load in enclosing.get() for key in load.keys)
+
+
 def could_deadlock() -> bool:
     """Whether a lease's holder may be waiting for this caller: for its turn, or for a key of its batch."""
     return any(load.has_turn or len(load.keys) > 1 for load in enclosing.get())

@@ -11,7 +11,7 @@ from cguard._cache.asker import Asker
 from cguard._cache.flights import Flight, Flights
 from cguard._cache.loader import Loader
 from cguard._cache.local import LocalCache, Ticket
-from cguard._cache.read import DEGRADED, Read, has_turn
+from cguard._cache.read import DEGRADED, Read, has_turn, loading
 from cguard._cache.turns import NO_TURN, Turns
 from cguard._protocol import BUSY, FAILED, SHED, Reply
 from cguard._runtime import Runtime
@@ -31,8 +31,9 @@ class UnleasedLoads:
     async def load(self, read: Read, keys: Sequence[bytes], cause: Reply) -> Reply | None:
         """Serves the keys, raises the loader's exception, or returns a refusal."""
         self._loader.refuse_recursion(keys)
-        # A caller who has a turn must not follow one who is waiting for it.
-        name = (*keys, cause.verdict, has_turn(), id(read.serializer))
+        # A caller who has a turn must not follow one who is waiting for it. In a backoff, callers follow
+        # a load that has started, and that load may need a key which this caller is loading.
+        name = (*keys, cause.verdict, has_turn(), id(read.serializer), cause.verdict == FAILED and loading())
         deadline, failures = read.deadline(math.inf), 0
         while True:
             if cause.verdict == FAILED:
