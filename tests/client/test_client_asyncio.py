@@ -8,7 +8,7 @@ import time
 import cguard
 import pytest
 from adapter import PATIENCE, Origin, Tasks, background, never
-from faults import BRIEF, frozen, wait_for_redis, wait_for_waiters
+from faults import BRIEF, calls, frozen, wait_for_redis, wait_for_waiters
 
 from harness import Cluster, wait_until
 
@@ -183,6 +183,69 @@ def test_plain_loaders_and_async_ids(app, guard):
 def test_one_guard_serves_one_loop_after_another(r, app):
     guard = app.Guard.from_url(r.server.url, cguard.Settings(timeout=PATIENCE), ttl=600)
     assert [asyncio.run(guard.get("k", lambda n=n: n)) for n in range(3)] == [0, 0, 0]
+
+
+def test_a_connection_that_was_closed_while_the_loop_stood_still_is_not_used(start, app):
+    r = start()
+    guard = app.Guard.from_url(r.server.url, cguard.Settings(timeout=PATIENCE), ttl=600)
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(guard.rate_limit("k", 2, 600))
+        r("CONFIG SET timeout 1")
+        wait_until(lambda: r.info("clients")["connected_clients"] == 1)
+        r("CONFIG SET timeout 0")
+        assert loop.run_until_complete(guard.rate_limit("k", 2, 600))
+        loop.run_until_complete(guard.close())
+
+
+def test_closing_on_another_loop_delivers_what_was_queued(start, app):
+    r = start()
+    guard = app.Guard.from_url(r.server.url, ttl=600)
+    r("SET k 1")
+    r("CONFIG SET min-replicas-to-write 1")
+    with pytest.raises(cguard.NotDelivered):
+        asyncio.run(guard.invalidate("k"))
+    r("CONFIG SET min-replicas-to-write 0")
+    wait_until(lambda: asyncio.run(guard.close()) or not r("EXISTS k"))
+
+
+def test_calls_that_are_under_way_outlive_a_close_at_any_turn(r, app, caplog):
+    guard = app.Guard.from_url(r.server.url, cguard.Settings(timeout=5), ttl=600)
+
+    async def close_after(turns):
+        both = asyncio.gather(guard.get(f"k:{turns}", lambda: "row"), guard.invalidate("other"))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+            time.sleep(0.001)
+        await guard.close()
+        return await both
+
+    assert [app.run(close_after, turns) for turns in range(1, 25)] == [["row", None]] * 24
+    assert "is down" not in caplog.text
+
+
+def test_a_guard_goes_on_after_the_application_has_cancelled_every_task(start, app):
+    r = start()
+    guard = app.guard(r.server, BRIEF)
+
+    async def cancel_all():
+        await asyncio.sleep(0)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    wait_for_redis(guard)
+    guard.get("k", Origin())
+    r("CONFIG SET min-replicas-to-write 1")
+    with pytest.raises(cguard.NotDelivered):
+        guard.invalidate("k")
+    app.run(cancel_all)
+    r("CONFIG SET min-replicas-to-write 0")
+    wait_until(lambda: guard.get("other", Origin()) and not r("EXISTS k"), what="the replay")
+    wait_for_redis(guard)
+    r("CONFIG RESETSTAT")
+    with guard.lock("job", ttl=6):
+        wait_until(lambda: calls(r, "cguard.extend"), what="a renewal")
 
 
 def test_an_undelivered_invalidation_reaches_the_other_loops(start, app):

@@ -273,6 +273,8 @@ class Guard(CachingGuard[Done, Warm]):
         return await server.health(self._engine().router)
 
     async def close(self) -> None:
+        if self._pending.keys or self._pending.tags.work:  # They may be from a loop that has ended.
+            self._engine()
         if engine := self._engines.pop(asyncio.get_running_loop(), None):
             await engine.close()
 

@@ -160,10 +160,13 @@ class Outbox:
                 self._draining = False
 
     async def _drain_until_empty(self) -> None:
-        while self._has_work() and not self._closed:
-            await self._runtime.sleep(RETRY_SECONDS + (len(self._pending) + len(self._pending_tags)) / 20_000)
-            await self._drain()
-        self._draining = False
+        try:
+            while self._has_work() and not self._closed:
+                count = len(self._pending) + len(self._pending_tags)
+                await self._runtime.sleep(RETRY_SECONDS + count / 20_000)
+                await self._drain()
+        finally:
+            self._draining = False
         self.drain_soon()
 
     async def _drain(self) -> None:

@@ -117,6 +117,13 @@ class Watchdog:
             return [error] * len(commands)
 
     async def _run(self) -> None:
+        try:
+            await self._renew_until_idle()
+        except BaseException:  # Cancelled, so the next hold starts it again.
+            self._wakes_at = None
+            raise
+
+    async def _renew_until_idle(self) -> None:
         idle = False
         while True:
             now = time.monotonic()

@@ -1,6 +1,7 @@
 """A connection that many tasks can have commands in flight on."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -14,8 +15,12 @@ from cguard._runtime.wire import (
     Silent,
     new_reader,
     pack,
+    readable,
     time_in_buffers,
 )
+
+CHECK_PERIOD = 0.25
+"""How often an idle socket is looked at. A loop that stood still has not seen the server close it."""
 
 Request = tuple["asyncio.Future[Any]", Command | bytes]
 """The future that gets a reply, and the command, which may be packed."""
@@ -39,11 +44,17 @@ class TaskWire(asyncio.BufferedProtocol):
         self._polling: asyncio.Future[None] | None = None
         self._failure: Exception | None = None
         self._ticking = self._paused = False
+        self._check_at = 0.0
         self._silent_ticks = 0
         self._allowed_ticks: float = TICKS
 
     def is_usable(self) -> bool:
-        return not (self._failure or self._unasked)
+        if self._failure or self._unasked:
+            return False
+        if (now := time.monotonic()) < self._check_at:
+            return True
+        self._check_at = now + CHECK_PERIOD
+        return not (self._transport.is_closing() or readable(self._transport.get_extra_info("socket"))())
 
     def submit(self, data: bytes, requests: Sequence[Request]) -> None:
         if not self.owed:

@@ -1,26 +1,26 @@
 """A connection that one thread at a time blocks on."""
 
 import contextlib
-import select
 import socket
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
-from cguard._runtime.wire import CHUNK, PENDING, Broken, Command, Silent, new_reader, pack, time_in_buffers
-
-
-def _readable(sock: socket.socket) -> Callable[[], object]:
-    if not hasattr(select, "poll"):  # Windows.
-        return lambda: select.select([sock], [], [], 0)[0]
-    poller = select.poll()
-    poller.register(sock, select.POLLIN)
-    return partial(poller.poll, 0)
+from cguard._runtime.wire import (
+    CHUNK,
+    PENDING,
+    Broken,
+    Command,
+    Silent,
+    new_reader,
+    pack,
+    readable,
+    time_in_buffers,
+)
 
 
 class ThreadWire:
     def __init__(self, sock: socket.socket, timeout: float) -> None:
-        self._socket, self._reader, self._readable = sock, new_reader(), _readable(sock)
+        self._socket, self._reader, self._readable = sock, new_reader(), readable(sock)
         self._timeout = self._socket_timeout = timeout
         self._closed = False
 

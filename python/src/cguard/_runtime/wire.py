@@ -1,6 +1,9 @@
 """One connection, as both runtimes offer it. hiredis packs the commands and parses the replies."""
 
-from collections.abc import Sequence
+import select
+import socket
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import hiredis
@@ -91,6 +94,15 @@ def unpack(packed: bytes) -> Command:
     reader = new_reader()
     reader.feed(packed)
     return tuple(reader.gets())
+
+
+def readable(sock: socket.socket) -> Callable[[], object]:
+    """A function that tells whether anything has come, such as the end of the connection."""
+    if not hasattr(select, "poll"):  # Windows.
+        return lambda: select.select([sock], [], [], 0)[0]
+    poller = select.poll()
+    poller.register(sock, select.POLLIN)
+    return partial(poller.poll, 0)
 
 
 def time_in_buffers(size: int) -> float:

@@ -85,13 +85,19 @@ class Breaker:
     async def _probe_until_up(self) -> None:
         """In the background, so that no caller is ever the probe."""
         recovered = self._runtime.event()
-        while not (self.closed or recovered.is_set()):
-            done, self._alarm = self._runtime.event(), self._runtime.event()
-            self._on_trouble()
-            self._runtime.spawn_or_run(partial(self._probe, done, recovered), "probe")
-            await done.wait(HUNG_PROBE)
-            if not (self.closed or recovered.is_set()):
-                await self._alarm.wait(PROBE_PERIOD)
+        try:
+            while not (self.closed or recovered.is_set()):
+                done, self._alarm = self._runtime.event(), self._runtime.event()
+                self._on_trouble()
+                self._runtime.spawn_or_run(partial(self._probe, done, recovered), "probe")
+                await done.wait(HUNG_PROBE)
+                if not (self.closed or recovered.is_set()):
+                    await self._alarm.wait(PROBE_PERIOD)
+        finally:
+            if not (self.closed or recovered.is_set()):  # Cancelled, so the next failure starts it again.
+                recovered.set()
+                self.health = Health.UP
+                self._on_recovery()
 
     async def _probe(self, done: Event, recovered: Event) -> None:
         wire, health = None, Health.DOWN

@@ -191,6 +191,7 @@ class Pool:
                 while self._queue and hopeless and not self._open:
                     self._end_turn(error)
         finally:
+            self._dials.discard(done)  # It may have been cancelled.
             done.set()
 
     def reset(self) -> None:

@@ -57,6 +57,7 @@ class Topology:
 
         def is_moving() -> bool:
             nonlocal steps
+            self.refresh_soon()  # The first try may have been cancelled.
             nodes = [*self._nodes.values(), *(self._sentinels.nodes if self._sentinels else ())]
             before, steps = steps, sum(node.dialer.steps for node in nodes)
             return steps != before
@@ -138,16 +139,18 @@ class Topology:
             self.refresh_soon()
 
     def refresh_soon(self) -> None:
-        if not (self._refreshing or self._closed):
+        if not (self._refreshing or (self._closed and self._tried.is_set())):
             self._refreshing = True
             if not self._runtime.spawn(self._refresh_in_background, "topology"):
                 run(self._try_refresh())
                 self._refreshing = False
 
     async def _refresh_in_background(self) -> None:
-        await self._try_refresh()
-        await self._runtime.sleep(REFRESH_PAUSE)
-        self._refreshing = False
+        try:
+            await self._try_refresh()
+            await self._runtime.sleep(REFRESH_PAUSE)
+        finally:
+            self._refreshing = False
         if not (self.primary or self._slots or is_misconfiguration(self._problem)):
             self.refresh_soon()  # Or the first call after Redis has come up would still find it down.
 

@@ -52,7 +52,7 @@ class Waits:
             with self._lock:
                 self._keys[wire] = self._dialect.key_of(command)
                 if not self._watching:
-                    self._watching = self._runtime.spawn(self._watch, "waits")
+                    self._watching = self._runtime.spawn(self._run_watch, "waits")
             if preamble and isinstance(failure := (await wire.exchange(preamble))[-1], Exception):
                 return failure
             wire.send(self._dialect.with_wait(command, seconds))
@@ -71,6 +71,13 @@ class Waits:
     def close(self) -> None:
         for wire in list(self._abandoned):
             wire.close()
+
+    async def _run_watch(self) -> None:
+        try:
+            await self._watch()
+        except BaseException:  # Cancelled, so the next wait starts it again.
+            self._watching = False
+            raise
 
     async def _watch(self) -> None:
         """A wait is as silent as a frozen or paused server, so another connection tries writes meanwhile."""
