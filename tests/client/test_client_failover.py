@@ -179,6 +179,8 @@ def test_the_first_invalidation_of_a_tag_after_a_clusters_failover_is_delivered(
         wait_until(lambda: cluster.call(primary, "ROLE")[0] == "slave")
         guard.invalidate_tags(tag)
         assert guard.get("k", lambda: "new") == "new"
+        # The other nodes may call it a primary for seconds yet, so it is not tried until they stop.
+        assert primary.client().info("errorstats").get("errorstat_READONLY", {"count": 0})["count"] <= 1
 
 
 def test_an_invalidation_waits_out_a_short_time_in_which_the_cluster_is_down(app):

@@ -36,7 +36,11 @@ class Broadcaster:
 
         async def visit(node: Node) -> None:
             try:
-                errors.extend(await _tell(node, work))
+                try:
+                    errors.extend(await _tell(node, work))
+                except Unavailable:  # After a failover, other nodes list the old primary for some seconds.
+                    if not (self._router.is_cluster and await node.is_replica()):
+                        raise
                 found.extend(await self._router.every_primary(asking=node))
             except Unavailable as error:
                 errors.append(error)

@@ -18,7 +18,7 @@ from typing import Any
 from cguard._runtime import PENDING, Command, Wire
 from cguard._runtime.wire import CHUNK, Broken, Silent, error_code, pack, unpack
 from cguard._transport.breaker import Breaker, Health, health_shown_by
-from cguard._transport.contract import Context, checked
+from cguard._transport.contract import Context, checked, fields
 from cguard._transport.dialer import Dialer, is_misconfiguration
 from cguard._transport.lane import WINDOW, Lane
 from cguard._transport.pool import Pool
@@ -78,6 +78,9 @@ class Node:
             if not isinstance(reply, Broken):
                 break
         return checked(self.judge(None, reply))
+
+    async def is_replica(self) -> bool:
+        return bool(fields(await self.ask((b"HELLO", 2)))[b"role"] == b"replica")
 
     def _may_resend(self, command: Command, reply: object) -> bool:
         return isinstance(reply, Broken) and self._dialect.is_repeatable(command)
