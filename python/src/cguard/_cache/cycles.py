@@ -7,13 +7,20 @@ the key that it waits for. If the notes lead back to one of its own keys, none o
 from cguard import _protocol as protocol
 from cguard._transport import Router
 
-CHECK_SECONDS = 0.5
-NOTE_MS = 1500
+FIRST_CHECK_SECONDS = 0.5
 
 
-async def closes_cycle(router: Router, prefix: bytes, loading: frozenset[bytes], key: bytes) -> bool:
-    notes, seen = prefix + b"cguard:waits:", set(loading)
-    await router.pipeline([(b"SET", notes + own, key, b"PX", NOTE_MS) for own in loading])
+def next_check_in(waited: float) -> float:
+    """A check costs a waiter its place in the queue, so each comes twice as late as the last."""
+    return max(FIRST_CHECK_SECONDS, waited)
+
+
+async def closes_cycle(
+    router: Router, prefix: bytes, loading: frozenset[bytes], key: bytes, wait: float
+) -> bool:
+    """The notes outlast the `wait` that follows by a second."""
+    notes, seen, ms = prefix + b"cguard:waits:", set(loading), round(1000 * (wait + 1))
+    await router.pipeline([(b"SET", notes + own, key, b"PX", ms) for own in loading])
     while key not in seen:
         seen.add(key)
         (note,) = await router.pipeline([protocol.peek(notes + key, takes_stale=False)])

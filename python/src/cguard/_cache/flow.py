@@ -16,7 +16,7 @@ from typing import Any
 
 from cguard import _protocol as protocol
 from cguard._cache.asker import ANSWERED
-from cguard._cache.cycles import CHECK_SECONDS, closes_cycle
+from cguard._cache.cycles import closes_cycle, next_check_in
 from cguard._cache.engine import Engine
 from cguard._cache.flights import Flight
 from cguard._cache.loader import DISMISSAL
@@ -172,9 +172,10 @@ class Flow:
         engine.loader.refuse_recursion(busy)
         read, deadline = self._read, self._deadline or 0
         if own := loading():
-            if read.has_waited and await closes_cycle(engine.router, self._policy.prefix, own, key):
+            wait = next_check_in(time.monotonic() - read.began_at)
+            if read.has_waited and await closes_cycle(engine.router, self._policy.prefix, own, key, wait):
                 return {key: BYPASSED} | await self._ask(others)
-            deadline = min(deadline, time.monotonic() + CHECK_SECONDS)
+            deadline = min(deadline, time.monotonic() + wait)
         read.has_waited = True
         reply, flight = await engine.waits.wait(read, key, deadline)
         self._led = (key, flight) if flight else None

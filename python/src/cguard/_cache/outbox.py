@@ -68,10 +68,8 @@ class Outbox:
         try:
             await self._insist(attempt)
         except BaseException as error:
-            if not isinstance(
-                error, redis.RedisError | CguardError
-            ):  # Cancelled, perhaps before it was sent.
-                self._queue(late)
+            if not isinstance(error, redis.RedisError | CguardError):
+                self._queue(late)  # It was cancelled, perhaps before it was sent.
             raise
         queued = self._queue(late)
         for cause in errors.values():
