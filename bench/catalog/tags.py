@@ -1,5 +1,6 @@
 """Tags, beside entries without them and the usual recipe of one set for each tag."""
 
+import math
 import time
 from contextlib import closing
 
@@ -34,6 +35,17 @@ def _longest_ms(stage: Stage) -> float:
     return float(max((entry[2] for entry in entries if entry[3][0] != b"SLOWLOG"), default=0)) / 1000
 
 
+def _longest_round_trip_ms(stage: Stage, timeout: float) -> float:
+    """Until the entries have gone. They have no TTL, so the server removes them between commands."""
+    longest, deadline = 0.0, time.monotonic() + timeout
+    while (began := time.monotonic()) < deadline:
+        keys = stage.call("DBSIZE")
+        longest = max(longest, time.monotonic() - began)
+        if not keys:
+            return 1000 * longest
+    raise TimeoutError(f"the sweep took more than {timeout:g} s")
+
+
 def _invalidation(workload: Workload) -> Result:
     count = ENTRIES_IN_A_TAG * (10 if workload.full else 1)
     with open_stage(workload) as stage, closing(Driver(stage.server, workload)) as driver:
@@ -45,8 +57,7 @@ def _invalidation(workload: Workload) -> Result:
         stage.call("CONFIG", "SET", "slowlog-log-slower-than", 200)
         driver.fill(Step("CGUARD.GET_RO key:<id>", valueless("miss").replace("<n>", "0")), count // 10)
         later = _longest_ms(stage)
-        # The entries have no TTL, so the server removes them between other clients' commands.
-        wait_until(lambda: not stage.call("DBSIZE"), timeout=count / 2000, what="the sweep")
+        during_sweep = _longest_round_trip_ms(stage, timeout=count / 2000)
         swept = time.monotonic() - began
 
         driver.fill(Step("SETEX key:<id> 3600 v; SADD all key:<id>", f"{OK} :1"), ENTRIES_IN_A_TAG)
@@ -58,9 +69,19 @@ def _invalidation(workload: Workload) -> Result:
         [
             Check("the invalidation", ours, " ms", at_most(must=1)),
             Check("the longest later command", later, " ms", at_most(must=10)),
+            Check("the longest round trip during the sweep", during_sweep, " ms", at_most(must=10)),
         ],
         [f"the dead entries were gone after {swept:.0f} s"],
     )
+
+
+def _settled_memory(stage: Stage) -> int:
+    """The server shrinks its own tables only some ticks after the last key has gone."""
+    last = math.inf
+    while (used := stage.info("memory", "used_memory")) < last:
+        last = used
+        time.sleep(1)
+    return used
 
 
 def _memory(workload: Workload) -> Result:
@@ -80,7 +101,7 @@ def _memory(workload: Workload) -> Result:
             timeout=120,
             what="the entries and their tags to go",
         )
-        left = stage.info("memory", "used_memory") - before
+        left = _settled_memory(stage) - before
     return Result(checks=[Check(f"left of {count:,} tags", left / 1e6, " MB", at_most(must=cap / 1e6))])
 
 

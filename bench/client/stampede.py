@@ -135,7 +135,14 @@ STAMPEDES = [
         peers=EVERY_POLL,
         sooner=at_least(must=2),
     ),
-    Stampede("stampede-raises", "A 50 ms load that always raises", Trouble(raises=True), "failure"),
+    # Three tries before the server backs off, and then one in each process.
+    Stampede(
+        "stampede-raises",
+        "A 50 ms load that always raises",
+        Trouble(raises=True),
+        "failure",
+        loads=3 + PROCESSES,
+    ),
     Stampede(
         "stampede-killed",
         "The first loader's process is killed, holding a 1 s lock",
