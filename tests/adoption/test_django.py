@@ -111,6 +111,12 @@ def elsewhere(function, *args):
         return pool.submit(as_a_request, function, *args).result()
 
 
+def pool_is_idle():
+    """A connection that the pool is still opening counts in its size, so this may take a moment."""
+    counts = connections["pooled"].pool.get_stats()
+    return counts["pool_available"] == counts["pool_size"]
+
+
 def sql(statement, using="default"):
     with connections[using].cursor() as cursor:
         cursor.execute(statement)
@@ -332,8 +338,7 @@ def test_background_refreshes_return_their_connections(guard):
         guard.invalidate("k", soft=True)
     assert guard.warm([f"k{n}" for n in range(4 * POOL_SIZE)], lambda _: count()).failed == {}
     guard.close()
-    counts = connections["pooled"].pool.get_stats()
-    assert counts["pool_available"] == counts["pool_size"]
+    assert wait_until(pool_is_idle)
 
 
 def test_a_keeper_outlives_its_database_connection(r, guard):
@@ -408,8 +413,7 @@ def test_a_lazy_queryset_runs_as_part_of_its_load(r, guard):
         guard.get("c", lambda: Category.objects.annotate(ratio=F("pk") / 0))
 
     assert guard.warm(["d", "e", "f"], lambda _: Category.objects.using("pooled")).failed == {}
-    counts = connections["pooled"].pool.get_stats()
-    assert counts["pool_available"] == counts["pool_size"]
+    assert wait_until(pool_is_idle)
 
 
 def test_an_async_function_is_refused_with_the_remedy_for_django(guard):
