@@ -19,8 +19,8 @@ use crate::model::protect::{Protector, RuleId, Rules, Visit};
 use crate::model::time::{Millis, NEVER};
 use crate::model::verdict::{Look, TakeStale, Verdict};
 use crate::server::{
-    Bytes, Exclusive, Found, Held, Key, Server, Str, TextSetting, command_clock, set_interceptor,
-    warn,
+    Bytes, Call, Exclusive, Found, Held, Key, Server, Str, TextSetting, command_clock,
+    set_interceptor, warn,
 };
 
 pub static SETTING: TextSetting = TextSetting { name: c"protect", get, set, apply };
@@ -89,6 +89,11 @@ fn now() -> Millis {
 
 fn visit(rule: RuleId, db: i32, name: Str, now: Millis) -> Visit {
     Visit { rule, db, name: name.bytes(), now, lease: LEASE.millis() }
+}
+
+/// `None` if the key is under no rule.
+fn visit_by<'a>(call: &Call, name: Str<'a>) -> Option<Visit<'a>> {
+    Some(visit(rule_of(name)?, call.server.db(), name, call.now()))
 }
 
 #[inline]

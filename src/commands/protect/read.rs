@@ -1,6 +1,6 @@
 //! What `GET`, `MGET` and `EXISTS` become under a rule.
 
-use super::{Seen, access, expiry, now, protects, rule_of, visit, with_protector};
+use super::{Seen, access, expiry, now, protects, rule_of, visit, visit_by, with_protector};
 use crate::commands::hotkeys;
 use crate::error::{Error, Result};
 use crate::model::protect::{Native, Visit};
@@ -70,7 +70,7 @@ fn exists(call: &mut Call) -> Result<()> {
 
 /// False also for a key for which a `GET` has been, or would be, answered nil.
 fn is_found(call: &mut Call, name: Str) -> bool {
-    let visit = rule_of(name).map(|rule| visit(rule, call.server.db(), name, call.now()));
+    let visit = visit_by(call, name);
     let key = call.server.read_untouched(name);
     let Some(visit) = visit.filter(|&visit| protects(visit)) else { return key.exists() };
     expiry(&key, visit).is_some_and(|expires_at| {

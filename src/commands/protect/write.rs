@@ -3,7 +3,7 @@
 //! Each runs the native command as its caller, so the checks, replies, notifications and replication
 //! are the server's own. Only when that has succeeded does the rule take note.
 
-use super::{Seen, expiry, rule_of, with_protector};
+use super::{Seen, expiry, visit_by, with_protector};
 use crate::error::Result;
 use crate::model::protect::{Native, Plan, Visit, Write, is};
 use crate::server::{
@@ -68,13 +68,9 @@ pub const UNLINK: Command = Command {
     ..DEL
 };
 
-fn visit<'a>(call: &Call, name: Str<'a>) -> Option<Visit<'a>> {
-    Some(super::visit(rule_of(name)?, call.server.db(), name, call.now()))
-}
-
 fn set(call: &mut Call, native: Native) -> Result<()> {
     let (name, args, reply) = (call.args[1], call.args, call.reply);
-    let Some(visit) = visit(call, name) else {
+    let Some(visit) = visit_by(call, name) else {
         return call.server.forward(native.name(), &args[1..], |native| native.relay(reply));
     };
     let write = Write::parse(native, args.len(), |position| args[position].bytes(), || visit.now);
@@ -164,7 +160,7 @@ fn write_many(call: &mut Call, native: Native) -> Result<()> {
 
 /// Brings the key's record up to date before a write, if it has one.
 fn notice<'a>(call: &mut Call, name: Str<'a>) -> Option<Visit<'a>> {
-    let visit = visit(call, name)?;
+    let visit = visit_by(call, name)?;
     with_protector(|protector| protector.knows(visit.name)).filter(|&it| it)?;
     let expires_at = expiry(&call.server.peek(name), visit);
     with_protector(|protector| protector.notice(visit, expires_at));
